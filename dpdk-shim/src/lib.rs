@@ -1,0 +1,1 @@
+//! Safe ports, queues and buffers on the system's DPDK.

@@ -1,0 +1,1 @@
+//! Agreement protocols composed from elements, free of I/O.

@@ -1,0 +1,3 @@
+//! A kernel-bypass replication engine: loops and transports.
+
+pub mod transport;
