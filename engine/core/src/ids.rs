@@ -25,7 +25,9 @@ pub struct ReplicaId(pub u8);
 pub struct ClientId(pub u16);
 
 /// A place in the log. The first is 1, so `Slot(0)` means "nothing yet".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Slot(pub u64);
 
 /// One leader's term.
