@@ -4,6 +4,10 @@
 //! nothing of their contents: a frame here is the UDP payload.
 
 pub mod dpdk;
+mod lossy;
+pub mod ring;
+mod train;
+pub mod udp;
 
 use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
