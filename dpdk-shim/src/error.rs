@@ -7,7 +7,7 @@ use std::{fmt, io, slice};
 
 use crate::sys;
 
-const LOG_LINES: usize = 8;
+const LOG_LINES: usize = 16;
 
 static LOG: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
 

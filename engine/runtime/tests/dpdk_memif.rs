@@ -115,6 +115,15 @@ fn a_full_ring_keeps_a_bounded_backlog_in_order() {
 }
 
 #[test]
+fn the_steady_state_allocates_nothing() {
+    alone(|dir| {
+        let mut ports = open(&plan(dir, 1500, &[&[A, SWITCH]], &[&[A, SWITCH]]));
+        let [node, switch] = &mut ports[..] else { panic!() };
+        assert_no_allocation((node, SWITCH), (switch, A));
+    });
+}
+
+#[test]
 fn the_switch_serves_its_links_by_turns() {
     alone(|dir| {
         let all = [SWITCH, A, B, CLIENT];

@@ -197,6 +197,7 @@ fn nodes_on_one_port_reach_each_other_in_software() {
             received == taken
         });
         assert!(a.tx.frame(NodeId(9), 1).is_none() && a.tx.frame(B, 8973).is_none());
+        assert_no_allocation((&mut a, B), (&mut b, A));
     });
 }
 
@@ -236,6 +237,24 @@ fn an_unfit_device_is_named_with_its_cure() {
         assert_refused(&plan("af_packet:near", 1500), &["near is down", "ip link set near up"]);
         assert_refused(&plan("FFFE:ff:1f.7", 1500), &["no PCI device fffe:ff:1f.7", "lspci"]);
     });
+}
+
+/// The host checks come first in `start`, so this goes round them to reach DPDK's own refusal.
+#[test]
+fn dpdk_takes_the_flags_for_a_nic_and_says_why_it_stops() {
+    use dpdk_shim::{Driver, Eal, Memory};
+
+    roles(|_, _| {
+        let address = "fffe:ff:1f.7";
+        let driver = Driver::Pci { address, mtu: 9000, descriptors: 2048 };
+        let eal = Eal::start(Memory::Huge { pci: address });
+        let error = eal.and_then(|eal| dpdk_shim::Port::attach(eal, &driver)).unwrap_err();
+        println!("{error} {:?}", error.log);
+    });
+    let dir = scratch();
+    let said = spawn_unprivileged("all", dir.path()).line();
+    // Which of the two depends on whether the host has huge pages.
+    assert!(said.contains("hugepage") || said.contains("cannot attach fffe:ff:1f.7"), "{said}");
 }
 
 #[test]

@@ -232,3 +232,27 @@ pub fn echo_all(port: &mut Port, hop: Option<NodeId>, count: usize) {
         echoed == count && !port.tx.flush()
     });
 }
+
+/// Requires that, once warm, frames go from `near` to `far` and back without an allocation. Each
+/// port comes with its hop to the other.
+pub fn assert_no_allocation(near: (&mut Port, NodeId), far: (&mut Port, NodeId)) {
+    // More than a memif ring holds.
+    const WINDOW: usize = 600;
+    let mut rounds = || {
+        for _ in 0..10 {
+            (0..WINDOW).for_each(|_| near.0.tx.frame(near.1, 256).unwrap().fill(1));
+            let mut received = 0;
+            until(|| {
+                near.0.tx.flush();
+                echo(far.0, Some(far.1));
+                near.0.rx.receive(&mut |_, _| {
+                    received += 1;
+                    ControlFlow::Continue(())
+                });
+                received == WINDOW
+            });
+        }
+    };
+    rounds();
+    assert_eq!(allocation_counter::measure(rounds).count_total, 0);
+}

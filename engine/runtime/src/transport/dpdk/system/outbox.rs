@@ -23,7 +23,7 @@ impl Outbox {
 
     /// Queues a packet of `len` bytes for the caller to fill, unless the backlog is full. `len`
     /// must fit in a buffer. A complete burst of earlier packets leaves at once, while it is hot.
-    #[inline]
+    #[inline(always)]
     pub fn packet(&mut self, len: usize) -> Option<&mut [u8]> {
         if self.backlog() == 0 {
             if self.queue.staged() == BURST {
@@ -51,6 +51,7 @@ impl Outbox {
         self.older.len() + self.newer.len()
     }
 
+    #[inline(never)]
     fn defer(&mut self, len: usize) -> Option<&mut [u8]> {
         if self.backlog() == MOST_WAITING {
             self.flush();

@@ -191,13 +191,9 @@ fn slot_bytes(mtu: usize) -> u16 {
     (((mtu + ETHERNET_BYTES).div_ceil(64) | 1) * 64) as u16
 }
 
-/// A ring holds a turn's frames, unless there are so many rings that their memory matters more.
+/// Larger rings carry no more, since the backlog takes the peaks, and they fall out of the caches.
 fn log2_slots(links: usize) -> u8 {
-    match links {
-        ..=16 => 9,
-        17..=64 => 8,
-        _ => 7,
-    }
+    if links <= 32 { 8 } else { 7 }
 }
 
 fn unusable(dir: &Path, error: io::Error) -> DpdkError {
