@@ -200,6 +200,9 @@ fn a_killed_peer_is_only_a_full_link() {
                     });
                     received == COUNT
                 });
+                // Unmapping under a poller crashes only now and then, so look at the mappings.
+                let maps = fs::read_to_string("/proc/self/maps").unwrap();
+                assert_eq!(maps.matches("memif_region").count(), 2, "rings were unmapped");
             }
             _ => {
                 // It polls on while the switch exits.
