@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use chelate::{Client, Frame, Node, Outcome, Reject, Sink, Ticket, Time};
+use chelate::{Client, Endpoint, Frame, Loop, Node, Outcome, Reject, Sink, Ticket, Time};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +86,13 @@ impl Load {
             longest_stall: Duration::ZERO,
         };
         Self { client, request, pacing, state: State::Stopped, meter }
+    }
+
+    /// The loads on a loop.
+    pub fn all(host: &mut Loop) -> impl Iterator<Item = &mut Self> {
+        host.endpoints()
+            .filter(|endpoint| endpoint.id().client().is_some())
+            .filter_map(Endpoint::node_mut)
     }
 
     /// Starts to send, once.

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use chelate::transport::dpdk::{self, Device};
 use chelate::{
-    Blueprint, Group, MAX_MESSAGE_BYTES, Medium, Registry, Secret, Settings, SettingsError,
+    Blueprint, Endpoint, Group, MAX_MESSAGE_BYTES, Medium, NodeId, Registry, Secret, Service,
+    SessionId, Settings, SettingsError,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{BenchError, Pacing};
+use crate::{BenchError, Echo, Load, Pacing};
 
 /// Each client has a histogram, and on memif a link.
 const MOST_CLIENTS: usize = 1024;
@@ -89,9 +90,32 @@ pub struct Spec {
     pub seconds: f64,
 }
 
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            protocol: "switchbft".into(),
+            settings: Settings::default(),
+            transport: Transport::default(),
+            processes: false,
+            placement: None,
+            offload: true,
+            port: None,
+            nic: None,
+            switch_nic: None,
+            request_bytes: 128,
+            reply_bytes: 128,
+            pacing: None,
+            drop: 0.0,
+            controller_ms: 1.0,
+            warmup: 0.5,
+            seconds: 2.0,
+        }
+    }
+}
+
 impl Spec {
     /// The group that this runs.
-    pub(crate) fn blueprint(
+    pub fn blueprint(
         &self,
         registry: &Registry,
         secret: Secret,
@@ -191,8 +215,23 @@ impl Spec {
         })
     }
 
-    pub(crate) fn controller_delay(&self) -> Duration {
-        Duration::from_secs_f64(self.controller_ms / 1e3)
+    /// One node of that group. A client is a [`Load`] that has not been started.
+    pub fn endpoint(&self, node: NodeId, blueprint: &Blueprint) -> Option<Endpoint> {
+        let Self { request_bytes, reply_bytes, .. } = *self;
+        let group = blueprint.group();
+        match (node.replica(), node.client()) {
+            (Some(replica), _) => {
+                Some(blueprint.replica(replica, Service::speculative(Echo::new(reply_bytes))))
+            }
+            (_, Some(id)) => {
+                let pacing = self.pacing(group).share(id.index(), group.clients);
+                Some(blueprint.client(id, SessionId(1), |client| {
+                    Load::new(client, pacing, request_bytes, reply_bytes)
+                }))
+            }
+            _ if node == NodeId::SWITCH => Some(blueprint.switch()),
+            _ => blueprint.controller(Duration::from_secs_f64(self.controller_ms / 1e3)),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use chelate::transport::dpdk::{self, Fabric, Plan};
 use chelate::transport::ring::Rings;
 use chelate::transport::udp::Socket;
 use chelate::transport::{OpenPorts, Port};
-use chelate::{Blueprint, Endpoint, Loop, LoopThread, NodeId, Registry, Service, SessionId, now};
+use chelate::{Blueprint, Endpoint, Loop, LoopThread, NodeId, Registry, now};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::time::ClockId;
 use rand::distr::Bernoulli;
@@ -20,7 +20,7 @@ use crate::control::{
 };
 use crate::load::latency_histogram;
 use crate::placement::Seat;
-use crate::{Echo, Load, Spec, Transport};
+use crate::{Load, Spec, Transport};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -63,7 +63,7 @@ fn work(registry: &Registry) -> Fallible<()> {
     let mut loops = Vec::new();
     for (seat, open) in seats.iter().zip(ports) {
         let endpoints =
-            seat.nodes.iter().filter_map(|&node| endpoint(node, spec, &blueprint)).collect();
+            seat.nodes.iter().filter_map(|&node| spec.endpoint(node, &blueprint)).collect();
         loops.push(LoopThread::spawn(seat.core, endpoints, with_loss(open, spec.drop)?)?);
     }
     answer(())?;
@@ -79,23 +79,6 @@ fn work(registry: &Registry) -> Fallible<()> {
         }
     }
     Ok(())
-}
-
-fn endpoint(node: NodeId, spec: &Spec, blueprint: &Blueprint) -> Option<Endpoint> {
-    let group = blueprint.group();
-    match (node.replica(), node.client()) {
-        (Some(replica), _) => {
-            Some(blueprint.replica(replica, Service::speculative(Echo::new(spec.reply_bytes))))
-        }
-        (_, Some(id)) => {
-            let pacing = spec.pacing(group).share(id.index(), group.clients);
-            Some(blueprint.client(id, SessionId(1), |client| {
-                Load::new(client, pacing, spec.request_bytes, spec.reply_bytes)
-            }))
-        }
-        _ if node == NodeId::SWITCH => Some(blueprint.switch()),
-        _ => blueprint.controller(spec.controller_delay()),
-    }
 }
 
 /// The UDP port of each node, counting from `first`.
@@ -168,14 +151,8 @@ fn with_loss(open: OpenPorts, drop: f64) -> Fallible<OpenPorts> {
     Ok(Box::new(move || open().into_iter().zip(0..).map(lossy).collect()))
 }
 
-fn loads(host: &mut Loop) -> impl Iterator<Item = &mut Load> {
-    host.endpoints()
-        .filter(|endpoint| endpoint.id().client().is_some())
-        .filter_map(Endpoint::node_mut)
-}
-
 fn tell_loads(loops: &[LoopThread], what: fn(&mut Load)) {
-    loops.iter().for_each(|thread| thread.call(move |host| loads(host).for_each(what)));
+    loops.iter().for_each(|thread| thread.call(move |host| Load::all(host).for_each(what)));
 }
 
 fn fingerprints(host: &mut Loop) -> Fingerprints {
@@ -199,7 +176,7 @@ fn sample(seats: &[Seat], loops: &[LoopThread]) -> Fallible<Sample> {
             .collect();
         let (state, clients, histograms) = thread.call(move |host| {
             let at = now();
-            let sampled = loads(host)
+            let sampled = Load::all(host)
                 .zip(&mut histograms)
                 .map(|(load, histogram)| load.sample(histogram, at));
             let clients: Vec<_> = sampled

@@ -50,6 +50,10 @@ fn refused(error: dpdk_shim::Error, usual: &str) -> DpdkError {
         "give each run a process of its own"
     } else if error.log.iter().any(|line| line.contains("DDP package")) {
         "put the E810's DDP file, uncompressed, at /lib/firmware/intel/ice/ddp/ice.pkg"
+    } else if error.log.iter().any(|line| line.contains("PACKET_FANOUT")) {
+        // The driver names its fanout group by the process id xor the interface's index.
+        "two af_packet ports of one namespace have clashed; run again, or give their interfaces \
+         indexes that are far apart (`ip link add NAME index 30000 ...`)"
     } else {
         usual
     };
