@@ -76,12 +76,17 @@ impl Requests {
     pub fn submit(&mut self, request: &[u8]) -> Result<Ticket, SubmitError> {
         let len = PREFIX_BYTES + request.len();
         let limits = &self.group.limits;
-        let most = MAX_MESSAGE_BYTES.min(limits.session_bytes - PREFIX_BYTES);
+        let room = limits.session_bytes.min(limits.session_frames as usize * self.capacity);
+        let most = MAX_MESSAGE_BYTES.min(room - PREFIX_BYTES);
         if request.len() > most {
             return Err(SubmitError::TooLarge { len: request.len(), most });
         }
         let fits = self.open.len() + len <= self.capacity;
-        let frames = if fits { 1 } else { 1 + len.div_ceil(self.capacity) as u64 };
+        let frames = if fits {
+            1
+        } else {
+            u64::from(!self.open.is_empty()) + len.div_ceil(self.capacity) as u64
+        };
         let frames_held = self.bundles.end() - self.bundles.first();
         if self.unfinished_bytes + len > limits.session_bytes
             || frames_held + frames > limits.session_frames
