@@ -10,9 +10,6 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use crate::transport::Doorbell;
 use crate::{Loop, Turn};
 
-/// A loop with its own core spins this long, and then yields between polls. That costs it little,
-/// and keeps two such loops usable if they do land on one core.
-const SPIN: Duration = Duration::from_micros(50);
 /// A loop that shares its core yields this long, and then sleeps.
 const YIELD: Duration = Duration::from_micros(50);
 /// A call from another thread waits at most this long for a loop that sleeps on sockets.
@@ -38,9 +35,9 @@ impl Idle {
             return;
         }
         let idle = turn.now - self.since;
-        if self.owns_core && idle < SPIN {
+        if self.owns_core {
             hint::spin_loop();
-        } else if self.owns_core || idle < YIELD {
+        } else if idle < YIELD {
             thread::yield_now();
         } else {
             sleep(host, (turn.wake - turn.now).min(LONGEST_SLEEP), (idle / 2).min(LONGEST_NAP));
