@@ -57,6 +57,13 @@ impl Backoff {
         self.due = Time::NEVER;
     }
 
+    /// Notes progress without stopping the timer: it runs out within the first wait.
+    #[inline]
+    pub fn hasten(&mut self, now: Time) {
+        self.wait = self.first;
+        self.due = self.due.min(now + self.first);
+    }
+
     /// Like [`reset`](Self::reset), with a new first wait.
     pub fn reset_to(&mut self, first: Duration) {
         *self = Self::new(first);
@@ -91,5 +98,9 @@ mod tests {
         assert_eq!(timer.poll(ms(90)), (true, ms(190)));
         timer.reset();
         assert_eq!(timer.poll(ms(500)), (false, ms(530)));
+        assert_eq!(timer.poll(ms(530)), (true, ms(590)));
+        timer.hasten(ms(540));
+        timer.hasten(ms(550));
+        assert_eq!(timer.poll(ms(550)), (false, ms(570)));
     }
 }

@@ -212,9 +212,8 @@ impl Client {
         let limits = &self.group.limits;
         if std::mem::replace(&mut self.progress, frames) != frames || self.in_flight() == 0 {
             self.silence.reset_to((limits.retry * 2).max(self.round_trip * 3));
-            if !self.refused {
-                self.pause.reset();
-            }
+            // A reset would put a refused bundle off for as long as earlier ones keep finishing.
+            if self.refused { self.pause.hasten(sink.now()) } else { self.pause.reset() }
         }
         if self.in_flight() == 0 {
             return;
