@@ -179,6 +179,15 @@ impl Replies {
         if let Some(holding) = &mut self.rule.holding {
             holding.raise(follower, slot);
             self.deliver_ready(deliver);
+            // The next frame has not come at all, and this may have made a later one safe.
+            let is_absent =
+                |versions: &Vec<Version>| versions.iter().all(|it| it.backers.is_empty());
+            if self.pending.front().is_some_and(is_absent)
+                && let Some(index) =
+                    self.pending.iter().rposition(|it| self.rule.winner(it).is_some())
+            {
+                self.ready = self.ready.max(self.next + index as u64);
+            }
         }
     }
 
