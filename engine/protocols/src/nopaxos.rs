@@ -12,7 +12,8 @@
 //! A follower with a hole asks the leader. A leader with one asks the followers, and failing that
 //! decides a no-op (`GAP`) and waits for a majority before it goes on. Synchronisation makes slots
 //! final, and the followers execute them then. No-ops are chained, so a sync names only the last
-//! one where the paper sends the log. Replica 0 leads, with no view change or session change.
+//! one that it covers where the paper sends the log. Replica 0 leads, with no view change or session
+//! change.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -165,13 +166,8 @@ impl Replica {
                 ledger.on_frame(frame, sink)?;
             }
             (Kind::PREPARE, Role::Leader(leader)) => {
-                let is_current = header.mark == leader.last_no_op();
-                if is_current {
-                    leader.tally.raise(peer, header.slot);
-                }
-                if !is_current || header.flags.has(Flags::AGAIN) {
-                    sink.send(peer, leader.sync(self.view), &[]);
-                }
+                self.repair.hear_of(header.slot);
+                leader.on_vote(peer, header, sink);
             }
             (Kind::GAP, Role::Follower(follower)) if from_leader => {
                 self.repair.hear_of(header.slot);
@@ -242,8 +238,24 @@ impl Leader {
         self.no_ops[self.no_ops.len() - 1]
     }
 
+    /// It names no later no-op than it must, since a follower with a full log cannot reach that one.
     fn sync(&self, view: View) -> Header {
-        Header { view, mark: self.last_no_op(), ..Header::new(Kind::SYNC, self.synced) }
+        let covered = self.no_ops.partition_point(|&no_op| no_op <= self.synced);
+        let mark = self.no_ops[covered.saturating_sub(1)];
+        Header { view, mark, ..Header::new(Kind::SYNC, self.synced) }
+    }
+
+    /// A follower's log is the leader's up to the first no-op that it has not applied.
+    fn on_vote(&mut self, follower: ReplicaId, vote: &Header, sink: &mut Sink<'_>) {
+        let applied = self.no_ops.partition_point(|&no_op| no_op <= vote.mark);
+        let missed = self.no_ops.get(applied).copied().filter(|&no_op| no_op <= vote.slot);
+        self.tally.raise(follower, missed.map_or(vote.slot, |no_op| no_op - 1));
+        if let Some(slot) = missed {
+            self.send_gaps(follower.into(), &Header { slot, mark: vote.slot, ..*vote }, sink);
+        }
+        if missed.is_some() || vote.flags.has(Flags::AGAIN) {
+            sink.send(follower, self.sync(vote.view), &[]);
+        }
     }
 
     /// Makes the first hole a no-op.
