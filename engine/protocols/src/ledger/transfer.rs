@@ -23,7 +23,8 @@ pub(super) enum Fetched {
 
 enum Goal {
     Log { start: Link, claim: Claim, staged: Log },
-    Snapshot { claim: Claim, bytes: Vec<u8>, arrived: Vec<bool>, whole: usize },
+    // The buffers grow as pieces arrive, so a claim alone costs no memory.
+    Snapshot { claim: Claim, pieces: u64, bytes: Vec<u8>, arrived: Vec<bool>, whole: usize },
 }
 
 impl Goal {
@@ -38,7 +39,7 @@ impl Goal {
             Self::Log { start, claim, staged } => {
                 (staged.held().0 - start.slot.0, claim.slot.0 - start.slot.0)
             }
-            Self::Snapshot { arrived, whole, .. } => (*whole as u64, arrived.len() as u64),
+            Self::Snapshot { pieces, whole, .. } => (*whole as u64, *pieces),
         }
     }
 }
@@ -74,9 +75,10 @@ impl Transfer {
         let (history, snapshot) = (trusted.history, trusted.snapshot);
         let log_will_do = history.slot > settled && self.gone <= start.slot;
         self.goal = if snapshot.slot > settled && !log_will_do {
-            let len = snapshot.snapshot_bytes.unwrap_or(0) as usize;
-            let arrived = vec![false; len.div_ceil(self.group.body_bytes())];
-            Some(Goal::Snapshot { claim: snapshot, bytes: vec![0; len], arrived, whole: 0 })
+            let pieces =
+                snapshot.snapshot_bytes.unwrap_or(0).div_ceil(self.group.body_bytes() as u64);
+            let (bytes, arrived) = Default::default();
+            Some(Goal::Snapshot { claim: snapshot, pieces, bytes, arrived, whole: 0 })
         } else {
             (history.slot > settled).then(|| Goal::Log {
                 start,
@@ -112,15 +114,20 @@ impl Transfer {
                     return Ok(());
                 }
             }
-            (Kind::SNAPSHOT, Goal::Snapshot { claim, bytes, arrived, whole })
-                if header.slot == claim.slot =>
+            (Kind::SNAPSHOT, Goal::Snapshot { claim, bytes, arrived, whole, .. })
+                if header.slot == claim.slot && header.mark.0 < self.asked =>
             {
-                let index = header.mark.0 as usize;
-                let piece = bytes.chunks_mut(self.group.body_bytes()).nth(index);
-                piece
-                    .filter(|piece| piece.len() == frame.body.len())
-                    .ok_or(Reject::Malformed)?
-                    .copy_from_slice(frame.body);
+                let (index, size) = (header.mark.0 as usize, self.group.body_bytes());
+                let len = claim.snapshot_bytes.unwrap_or(0) as usize;
+                let piece = index * size..len.min((index + 1) * size);
+                if piece.len() != frame.body.len() {
+                    return Err(Reject::Malformed);
+                }
+                if index >= arrived.len() {
+                    arrived.resize(index + 1, false);
+                    bytes.resize(piece.end, 0);
+                }
+                bytes[piece].copy_from_slice(frame.body);
                 arrived[index] = true;
                 *whole += arrived[*whole..].iter().take_while(|&&arrived| arrived).count();
             }
