@@ -141,13 +141,16 @@ fn setup(protocol: Protocol, rng: &mut SmallRng) -> Setup {
         hash: pick(rng, &[HashKind::Blake3, HashKind::Sha256]),
         limits: if rng.random_ratio(1, 12) { Limits::default() } else { small_limits(mtu, rng) },
     };
+    // A slow turn makes large bursts. With a small batch it would only make an overloaded node.
+    let turn_cost = Duration::from_nanos(pick(rng, &[200, 2000, 20_000]))
+        .min(Duration::from_micros(settings.batch as u64));
     Setup {
         protocol,
         settings,
         medium: Medium { proves_sender: rng.random(), always_switched: rng.random() },
         controller_delay: Duration::from_millis(rng.random_range(1..=10)),
         disk_delay: pick(rng, &[None, None, Some(20), Some(150)]).map(Duration::from_micros),
-        turn_cost: Duration::from_nanos(pick(rng, &[200, 2000, 20_000])),
+        turn_cost,
         service: if rng.random_ratio(2, 3) { Service::speculative } else { Service::committed },
         stepped: rng.random(),
         ballast_bytes: if rng.random_ratio(1, 12) { 300_000 } else { pick(rng, &[0, 0, 4000]) },

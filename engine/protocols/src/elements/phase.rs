@@ -37,6 +37,7 @@ pub struct Phase {
     /// Each replica's latest signed vote that was counted here.
     signed: Vec<Option<SignedVote>>,
     certificate: Vec<SignedVote>,
+    /// The slot of the leader's latest certificate.
     certified: Slot,
     rewinds: u64,
 }
@@ -89,7 +90,8 @@ impl Phase {
         let is_certificate = header.kind == Kind::CERTIFICATE;
         match (self.topology, self.is_signed()) {
             (Topology::Star, true) if is_certificate => {
-                frame.expect_from(self.group.leader(self.view))?
+                frame.expect_from(self.group.leader(self.view))?;
+                self.certified = self.certified.max(header.slot);
             }
             (Topology::Star, _) if self.leads() && !is_certificate => {}
             (Topology::Clique, _) if !is_certificate => {}
@@ -102,7 +104,10 @@ impl Phase {
         }
         if header.flags.has(Flags::AGAIN) {
             match self.topology {
-                Topology::Clique => sink.send(sender, self.vote_header(Flags::NONE), &[]),
+                Topology::Clique => {
+                    let link = self.cast_within(header.slot, ledger);
+                    sink.send(sender, self.vote_header(link, Flags::NONE), &[]);
+                }
                 Topology::Star => self.send_certificate(sender.into(), sink),
             }
         }
@@ -125,7 +130,12 @@ impl Phase {
             link = ledger.history().within(position);
             self.count_early(ledger);
         }
-        let answered = self.reached(ledger);
+        let mut answered = self.reached(ledger);
+        if self.is_signed() && !self.leads() {
+            // A certificate's later votes and this replica's own can make a quorum here that the
+            // leader lacks.
+            answered = answered.min(self.certified).max(ledger.decided());
+        }
         if let Some(flags) = self.pace.poll(link.slot, answered, urgent, sink) {
             self.vote(link, flags, sink);
         }
@@ -149,10 +159,10 @@ impl Phase {
         self.tally.raise(self.me, link.slot);
         let body = self.signed[mine].as_slice().as_bytes();
         match self.topology {
-            Topology::Clique => sink.send(NodeId::REPLICAS, self.vote_header(flags), &[]),
+            Topology::Clique => sink.send(NodeId::REPLICAS, self.vote_header(link, flags), &[]),
             Topology::Star if self.leads() => {}
             Topology::Star => {
-                sink.send(self.group.leader(self.view), self.vote_header(flags), &[body])
+                sink.send(self.group.leader(self.view), self.vote_header(link, flags), &[body])
             }
         }
     }
@@ -226,13 +236,16 @@ impl Phase {
         }
     }
 
-    fn vote_header(&self, flags: Flags) -> Header {
-        Header {
-            flags,
-            view: self.view,
-            digest: self.cast.digest,
-            ..Header::new(self.kind, self.cast.slot)
-        }
+    /// As much of the last vote as a replica whose history ends at `slot` can check. With a full
+    /// log, it gets no further until it has counted that.
+    fn cast_within(&self, slot: Slot, ledger: &Ledger) -> Link {
+        let history = ledger.history();
+        let stands = history.at(self.cast.slot) == Some(self.cast.digest);
+        if stands { history.within(slot.min(self.cast.slot)) } else { self.cast }
+    }
+
+    fn vote_header(&self, link: Link, flags: Flags) -> Header {
+        Header { flags, view: self.view, digest: link.digest, ..Header::new(self.kind, link.slot) }
     }
 
     fn subject(&self) -> Subject<'_> {

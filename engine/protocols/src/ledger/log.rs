@@ -113,17 +113,18 @@ impl Log {
         place.expect("a batch ends at a slot that is held").ends_batch = true;
     }
 
-    /// Forgets the slots up to `base`, holes included.
-    pub(super) fn trim(&mut self, base: Slot) {
+    /// Forgets the slots up to `base`, holes included, and returns the bytes that they counted.
+    pub(super) fn trim(&mut self, base: Slot) -> u64 {
         let gone = (base.0.saturating_sub(self.base.0) as usize).min(self.places.len());
-        self.bytes -=
-            self.places.drain(..gone).flatten().map(|place| u64::from(place.cost)).sum::<u64>();
+        let freed = self.places.drain(..gone).flatten().map(|place| u64::from(place.cost)).sum();
+        self.bytes -= freed;
         self.base = self.base.max(base);
         while self.bundles.front().is_some_and(|(&slot, _)| slot <= base) {
             self.bundles.pop_front();
         }
         self.held = self.held.max(base);
         self.advance();
+        freed
     }
 
     /// Sends those of the slots from `header.slot` to `last` that are held, packed into frames.

@@ -13,6 +13,8 @@ mod encoding;
 mod executor;
 mod history;
 mod log;
+#[cfg(test)]
+mod log_tests;
 mod session;
 mod snapshots;
 mod transfer;
@@ -66,6 +68,8 @@ pub struct Ledger {
     transfer: Transfer,
     decided: Slot,
     most_log_bytes: u64,
+    /// What the log had grown to, in all, at its base.
+    trimmed_bytes: u64,
     rewinds: u64,
     /// A peer or the switch has said that what this replica lacks is trimmed.
     left_behind: bool,
@@ -91,6 +95,7 @@ impl Ledger {
             transfer: Transfer::new(group.clone(), me),
             decided: Slot(0),
             most_log_bytes: group.limits.log_bytes,
+            trimmed_bytes: 0,
             rewinds: 0,
             left_behind: false,
             stalled: Backoff::new(group.limits.retry * 4),
@@ -164,10 +169,14 @@ impl Ledger {
 
     /// As a leader, puts a sound bundle in the next slot if there is room. It is not written to the
     /// disk until it is [published](Self::publish).
+    ///
+    /// Slots that are not final get half the least log, so that a follower has room for all of them:
+    /// it cannot count a vote for a slot that it does not hold.
     #[inline]
     pub fn append(&mut self, entry: Entry<'_>, digest: Digest) -> bool {
         let slot = self.log.held() + 1;
-        let has_room = self.wants(slot);
+        let open_bytes = self.trimmed_bytes + self.log.bytes() - self.executor.settled().log_bytes;
+        let has_room = self.wants(slot) && 2 * open_bytes < self.group.limits.log_bytes;
         if has_room {
             self.log.put(slot, entry, digest);
         }
@@ -346,7 +355,7 @@ impl Ledger {
             .retire(self.checkpoints.stable, grace)
             .filter(|&base| base > self.log.base())
         {
-            self.log.trim(base);
+            self.trimmed_bytes += self.log.trim(base);
             self.history.trim(base);
             sink.count(Count::Trims, 1);
             sink.wake_at(sink.now());
@@ -417,6 +426,7 @@ impl Ledger {
             Fetched::Snapshot(claim, bytes) => {
                 let link = self.snapshots.install(claim, bytes, &mut self.executor);
                 self.log.trim(link.slot);
+                self.trimmed_bytes = self.executor.totals.log_bytes;
                 self.history = History::new(link, self.group.limits.checkpoint_slots);
                 self.decide(link.slot);
                 self.fit_log_to_snapshots();
