@@ -54,3 +54,35 @@ impl Tally {
         self.ahead = self.positions.iter().filter(|&&position| position > self.reached).count();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn it_reaches_the_highest_slot_with_enough_votes(
+            needed in 1..=7usize,
+            steps in vec((0..8u8, 0..20u64), 0..80),
+        ) {
+            let (mut tally, mut votes) = (Tally::new(7, needed), [0; 7]);
+            for (replica, slot) in steps {
+                if let Some(vote) = votes.get_mut(usize::from(replica)) {
+                    *vote = slot.max(*vote);
+                    tally.raise(ReplicaId(replica), Slot(slot));
+                } else {
+                    votes = votes.map(|vote| vote.min(slot));
+                    tally.cap(Slot(slot));
+                }
+                let has_quorum = |slot: &u64| votes.iter().filter(|&vote| vote >= slot).count() >= needed;
+                prop_assert_eq!(Some(tally.reached().0), (0..20).rfind(has_quorum));
+            }
+        }
+    }
+}
