@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chelate_core::{
-    ClientId, HashKind, Limits, MAX_MESSAGE_BYTES, NodeId, ReplicaId, Service, Time,
+    ClientId, HashKind, Limits, MAX_MESSAGE_BYTES, NodeId, Quorums, ReplicaId, Service, Time,
 };
 use chelate_protocols::{Medium, Protocol, Settings};
 use rand::rngs::SmallRng;
@@ -29,6 +29,7 @@ pub struct Plan {
 #[derive(Clone, Copy)]
 enum Incident {
     Pause(NodeId, Time),
+    Kill(ReplicaId),
     NewSession { client: ClientId, old_one_dies: bool },
 }
 
@@ -63,10 +64,11 @@ impl Plan {
         let mut sessions: Vec<Session> =
             cluster.group().clients().map(|client| self.start_session(client, cluster)).collect();
 
-        for (time, incident) in self.incidents(cluster.group().quorums.n) {
+        for (time, incident) in self.incidents(cluster.group().quorums) {
             cluster.run_for(time - cluster.now())?;
             match incident {
                 Incident::Pause(node, until) => cluster.pause(node, until),
+                Incident::Kill(replica) => cluster.kill(replica),
                 Incident::NewSession { client, old_one_dies } => {
                     if old_one_dies {
                         cluster.disconnect(sessions[client.index()]);
@@ -78,11 +80,11 @@ impl Plan {
         cluster.run_for(self.calm - cluster.now())
     }
 
-    fn incidents(&mut self, replicas: usize) -> Vec<(Time, Incident)> {
+    fn incidents(&mut self, quorums: Quorums) -> Vec<(Time, Incident)> {
         let rng = &mut self.rng;
         let mut incidents = Vec::new();
         for _ in 0..pick(rng, &[0, 0, 1, 2]) {
-            let (replica, when) = (rng.random_range(0..replicas), spell(rng, self.calm));
+            let (replica, when) = (rng.random_range(0..quorums.n), spell(rng, self.calm));
             incidents
                 .push((when.start, Incident::Pause(ReplicaId(replica as u8).into(), when.end)));
         }
@@ -90,6 +92,11 @@ impl Plan {
             let client = ClientId(rng.random_range(0..self.setup.settings.clients) as u16);
             let incident = Incident::NewSession { client, old_one_dies: rng.random() };
             incidents.push((spell(rng, self.calm).start, incident));
+        }
+        // No protocol replaces its leader, so replica 0 lives.
+        for _ in 0..pick(rng, &[0, 0, quorums.f]) {
+            let replica = ReplicaId(rng.random_range(1..quorums.n) as u8);
+            incidents.push((spell(rng, self.calm).start, Incident::Kill(replica)));
         }
         incidents.sort_by_key(|&(time, _)| time);
         incidents

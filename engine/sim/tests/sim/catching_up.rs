@@ -1,0 +1,66 @@
+//! Log and snapshot transfer.
+
+use chelate_core::wire::{Flags, Kind};
+use chelate_core::{Count, Faults, NodeId, Reject};
+use chelate_protocols::{Protocol, paxos};
+use chelate_sim::{Fate, Setup};
+
+use crate::script::*;
+
+/// Leaves the last replica far behind, and lets it catch up by transfer alone. The first peer to
+/// send it frames of this kind lies in them.
+fn catch_up_from_a_liar(
+    protocol: Protocol,
+    limits: fn(&mut Setup),
+    kind: Kind,
+) -> (Script, NodeId) {
+    let mut script = Script::with(protocol, limits);
+    let laggard = NodeId(protocol.min_replicas() as u16 - 1);
+    script.lose(move |packet| touches(packet, laggard));
+    script.writes(60).unwrap();
+    let mut liar = None;
+    script.rule(move |packet| match packet.header.kind {
+        Kind::FETCH => Fate::Drop,
+        sent if sent == kind && packet.source == *liar.get_or_insert(packet.source) => {
+            let mut body = packet.body().to_vec();
+            body[7] ^= 1;
+            Fate::Replace(packet.header, body)
+        }
+        _ => Fate::Deliver,
+    });
+    script.writes(4).unwrap();
+    script.cluster.run_for(20 * WHILE).and_then(|()| script.heal()).unwrap();
+    let refused = script.cluster.counters(Some(laggard)).rejected[Reject::WrongDigest];
+    assert!(refused > 0, "{} met no lie", protocol.name);
+    (script, laggard)
+}
+
+fn byzantine() -> impl Iterator<Item = Protocol> {
+    protocols().into_iter().filter(|protocol| protocol.faults == Faults::Byzantine)
+}
+
+#[test]
+fn a_lying_source_of_the_log_is_given_up() {
+    for protocol in byzantine() {
+        let (script, laggard) = catch_up_from_a_liar(protocol, small_window, Kind::LOG);
+        assert!(script.count(laggard, Count::LogTransfers) > 0, "{}", protocol.name);
+    }
+}
+
+#[test]
+fn a_lying_source_of_a_snapshot_is_given_up() {
+    for protocol in byzantine() {
+        let (script, laggard) = catch_up_from_a_liar(protocol, many_snapshots, Kind::SNAPSHOT);
+        assert!(script.count(laggard, Count::StateTransfers) > 0, "{}", protocol.name);
+    }
+}
+
+#[test]
+fn a_snapshot_takes_memory_as_it_arrives_and_not_as_it_is_claimed() -> Outcome {
+    let mut script = Script::with(paxos::PROTOCOL, small_window);
+    script.say(R2, R1, header(Kind::ATTEST, 4, u64::MAX, Flags::SNAPSHOT), &[])?;
+    script.cluster.run_for(WHILE)?;
+    assert!(!script.sent(Kind::ASK_SNAPSHOT).is_empty());
+    script.writes(4)?;
+    script.heal()
+}
