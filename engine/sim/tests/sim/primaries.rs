@@ -115,16 +115,16 @@ fn poe_runs_nothing_on_a_certificate_that_is_empty_padded_or_forged() -> Outcome
 #[test]
 fn poe_repeats_a_vote_that_the_primary_lacks_though_the_voter_has_seen_a_quorum() -> Outcome {
     let mut script = Script::with(poe::PROTOCOL, |setup| setup.settings.batch = 1);
-    // Replica 1 votes for slot 1 only, so the certificate for it has two votes for slot 2.
+    script.kill(R2);
+    // Only replica 1's vote for slot 1 arrives, so the certificate for it has two votes for slot 2.
     script.rule(|packet| match (packet.header.kind, packet.source, packet.header.slot.0) {
         (Kind::PREPARE, R1, 1) => Fate::Delay(2 * MOMENT),
-        (Kind::PREPARE, R1 | R2, _) => Fate::Drop,
+        (Kind::PREPARE, R1, _) => Fate::Drop,
         _ => Fate::Deliver,
     });
     script.write(MOMENT)?;
     let id = script.write(2 * MOMENT)?;
     script.cluster.disconnect(script.session);
-    script.kill(R3);
     assert_eq!((script.told(R1, Kind::CERTIFICATE), script.has_reply(id)), (vec![(1, 0)], false));
     script.heal()?;
     assert_eq!(script.settled(R0), Some((2, 2)));
