@@ -10,6 +10,9 @@ use crate::{
     Wire,
 };
 
+/// A frame uses up a batch at least this fast, so that a turn of large messages stays in the cache.
+const BYTES_PER_REQUEST: usize = 256;
+
 /// A node, behind the checks that every frame must pass.
 pub struct Endpoint {
     node: Box<dyn Node>,
@@ -82,15 +85,20 @@ impl Endpoint {
         self.outlet.wake = now;
         let outcome = self.admit(link, bytes).and_then(|frame| {
             self.node.on_frame(&frame, &mut Sink { now, wire, outlet: &mut self.outlet })?;
-            Ok(frame.header.requests)
+            Ok(usize::from(frame.header.requests).max(bytes.len() / BYTES_PER_REQUEST))
         });
         outcome.map_or_else(
             |reason| {
                 self.outlet.counters.rejected[reason] += 1;
                 1
             },
-            |requests| usize::from(requests).max(1),
+            |requests| requests.max(1),
         )
+    }
+
+    /// The node's sink, for driving an element on its own.
+    pub fn sink<'a>(&'a mut self, now: Time, wire: &'a mut dyn Wire) -> Sink<'a> {
+        Sink { now, wire, outlet: &mut self.outlet }
     }
 
     /// Ends a turn.

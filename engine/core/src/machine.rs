@@ -17,7 +17,7 @@ pub trait StateMachine: Send + 'static {
     /// Writes the whole state.
     fn snapshot(&self, out: &mut Output<'_>);
 
-    /// Replaces the whole state with a snapshot's.
+    /// Replaces the whole state with a snapshot's. On an error the state must be as it was.
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), RestoreError>;
 
     /// A machine that can take snapshots in steps returns itself.

@@ -33,40 +33,59 @@ impl Sub for Time {
     }
 }
 
-/// A timer for repeating a message: its wait doubles each time it fires.
+/// A timer for repeating a message. Its wait doubles each time it fires, and its first wait follows
+/// how long answers have been taking, so a slow network or a busy machine is not flooded.
 #[derive(Clone, Debug)]
 pub struct Backoff {
-    first: Duration,
-    wait: Duration,
+    // All in nanoseconds.
+    least: u64,
+    usual: u64,
+    wait: u64,
     due: Time,
 }
 
 impl Backoff {
-    /// The wait stops doubling here, so a healed network is noticed within this time.
+    /// The wait grows no further than this, so a healed network is noticed within this time.
     pub const LONGEST: Duration = Duration::from_millis(100);
 
-    /// A stopped timer whose first wait is `first`.
-    pub fn new(first: Duration) -> Self {
-        Self { first, wait: first, due: Time::NEVER }
+    /// A stopped timer that never waits less than `least`.
+    pub fn new(least: Duration) -> Self {
+        let least = least.as_nanos() as u64;
+        Self { least, usual: 0, wait: least, due: Time::NEVER }
     }
 
-    /// Notes progress: the next wait is the first one again.
+    /// Stops the timer. The next wait is a first one.
     #[inline]
     pub fn reset(&mut self) {
-        self.wait = self.first;
+        self.wait = self.bounded(3 * self.usual);
         self.due = Time::NEVER;
     }
 
-    /// Notes progress without stopping the timer: it runs out within the first wait.
+    /// Stops the timer because what it waited for has come, and learns from how long that took.
+    ///
+    /// The time counts from the last repeat. That is exact if the first message was lost, so loss
+    /// never lengthens the wait, and too short if it was only slow, which later answers put right.
     #[inline]
-    pub fn hasten(&mut self, now: Time) {
-        self.wait = self.first;
-        self.due = self.due.min(now + self.first);
+    pub fn answered(&mut self, now: Time) {
+        if self.due != Time::NEVER {
+            // A node that was itself asleep past the deadline learns no more than the wait.
+            let took = (now.0 + self.wait).saturating_sub(self.due.0).min(self.wait);
+            self.usual = (3 * self.usual + took) / 4;
+        }
+        self.reset();
     }
 
-    /// Like [`reset`](Self::reset), with a new first wait.
-    pub fn reset_to(&mut self, first: Duration) {
-        *self = Self::new(first);
+    /// Notes progress without stopping the timer: it runs out within its least wait.
+    #[inline]
+    pub fn hasten(&mut self, now: Time) {
+        self.wait = self.least;
+        self.due = self.due.min(Time(now.0 + self.least));
+    }
+
+    /// Changes the least wait, from the next time that the timer stops.
+    #[inline]
+    pub fn set_least(&mut self, least: Duration) {
+        self.least = least.as_nanos() as u64;
     }
 
     /// Starts the timer if it is stopped, and says whether it has run out. Returns when to ask
@@ -75,12 +94,17 @@ impl Backoff {
     pub(crate) fn poll(&mut self, now: Time) -> (bool, Time) {
         let fired = now >= self.due;
         if fired {
-            self.wait = (self.wait * 2).min(Self::LONGEST.max(self.first));
+            self.wait = self.bounded(2 * self.wait);
         }
         if fired || self.due == Time::NEVER {
-            self.due = now + self.wait;
+            self.due = Time(now.0 + self.wait);
         }
         (fired, self.due)
+    }
+
+    #[inline]
+    fn bounded(&self, nanos: u64) -> u64 {
+        nanos.min(Self::LONGEST.as_nanos() as u64).max(self.least)
     }
 }
 
@@ -88,9 +112,12 @@ impl Backoff {
 mod tests {
     use super::*;
 
+    fn ms(millis: u64) -> Time {
+        Time(millis * 1_000_000)
+    }
+
     #[test]
     fn waits_double_up_to_the_cap_and_reset_on_progress() {
-        let ms = |n: u64| Time(n * 1_000_000);
         let mut timer = Backoff::new(Duration::from_millis(30));
         assert_eq!(timer.poll(ms(0)), (false, ms(30)));
         assert_eq!(timer.poll(ms(29)), (false, ms(30)));
@@ -102,5 +129,34 @@ mod tests {
         timer.hasten(ms(540));
         timer.hasten(ms(550));
         assert_eq!(timer.poll(ms(550)), (false, ms(570)));
+    }
+
+    /// Waits `delay` for an answer, and returns how often the timer fired.
+    fn exchange(timer: &mut Backoff, now: &mut u64, delay: u64) -> usize {
+        let fired = (*now..*now + delay).filter(|&at| timer.poll(ms(at)).0).count();
+        *now += delay;
+        timer.answered(ms(*now));
+        fired
+    }
+
+    #[test]
+    fn slow_answers_stop_causing_repeats_and_quick_ones_restore_the_least_wait() {
+        for delay in 2..100 {
+            let (mut timer, mut now) = (Backoff::new(Duration::from_millis(1)), 0);
+            let fired: Vec<usize> =
+                (0..40).map(|_| exchange(&mut timer, &mut now, delay)).collect();
+            assert!(fired[0] > 0 && fired[30..] == [0; 10], "{delay} ms: {fired:?}");
+            for _ in 0..40 {
+                timer.poll(ms(now));
+                timer.answered(ms(now));
+            }
+            assert_eq!(timer.poll(ms(now)).1, ms(now + 1));
+        }
+    }
+
+    #[test]
+    fn losing_every_first_message_does_not_lengthen_the_wait() {
+        let (mut timer, mut now) = (Backoff::new(Duration::from_millis(4)), 0);
+        assert!((0..40).all(|_| exchange(&mut timer, &mut now, 5) == 1));
     }
 }

@@ -148,9 +148,7 @@ fn setup(protocol: Protocol, rng: &mut SmallRng) -> Setup {
         hash: pick(rng, &[HashKind::Blake3, HashKind::Sha256]),
         limits: if rng.random_ratio(1, 12) { Limits::default() } else { small_limits(mtu, rng) },
     };
-    // A slow turn makes large bursts. With a small batch it would only make an overloaded node.
-    let turn_cost = Duration::from_nanos(pick(rng, &[200, 2000, 20_000]))
-        .min(Duration::from_micros(settings.batch as u64));
+    let turn_cost = Duration::from_nanos(pick(rng, &[200, 2000, 20_000]));
     Setup {
         protocol,
         settings,

@@ -130,8 +130,12 @@ impl StateMachine for Store {
         let (words, _) = snapshot.as_chunks();
         let [position, values @ ..] =
             words.first_chunk::<{ 1 + KEYS }>().ok_or("it is cut short")?.map(u64::from_be_bytes);
-        self.state = State { position, values };
-        if self.encode() == snapshot { Ok(()) } else { Err("its ballast is wrong".into()) }
+        let before = std::mem::replace(&mut self.state, State { position, values });
+        if self.encode() != snapshot {
+            self.state = before;
+            return Err("its ballast is wrong".into());
+        }
+        Ok(())
     }
 
     fn stepped(&mut self) -> Option<&mut dyn SteppedSnapshots> {

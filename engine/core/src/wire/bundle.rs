@@ -20,8 +20,9 @@ pub struct BundleHead {
     pub requests: U16,
     /// The bytes of the request stream that follow.
     pub stream_len: U16,
-    /// Zero.
-    pub reserved: U16,
+    /// How many frames of bundles the session had sent before this one, repeats included, modulo
+    /// 2^16. Complaints echo it, so that the client can tell news from what it has acted on.
+    pub serial: U16,
     /// The author's session.
     pub session: U64,
     /// The bundle's place in the session, from 0.

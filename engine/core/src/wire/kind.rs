@@ -93,7 +93,8 @@ kinds! {
     HOLDING = 64;
     /// A client asks again for reply frames. The body is its session and their numbers.
     RECALL = 65;
-    /// A replica lacks a session's bundles. The body is the session, then ranges of numbers.
+    /// A replica lacks a session's bundles. The body is the session, then ranges of numbers, and
+    /// `mark` is the serial of the bundle that showed this.
     LACKING = 66;
     /// A later session of the client has replaced the one in the body.
     SUPERSEDED = 67;

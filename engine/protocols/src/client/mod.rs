@@ -192,7 +192,7 @@ impl Client {
             Kind::REFUSED => {
                 frame.expect_from(self.orderer())?;
                 let (head, _) = take::<BundleHead>(frame.body)?;
-                if head.session == self.session.0 && self.requests.rewind(head.number.get()) {
+                if head.session == self.session.0 && self.requests.rewind(head) {
                     (self.refused, self.troubled) = (true, sink.now());
                     sink.count(Count::Refusals, 1);
                 }
@@ -211,7 +211,8 @@ impl Client {
         let accepted @ (frames, bytes) = self.replies.accepted();
         let limits = &self.group.limits;
         if std::mem::replace(&mut self.progress, frames) != frames || self.in_flight() == 0 {
-            self.silence.reset_to((limits.retry * 2).max(self.round_trip * 3));
+            self.silence.set_least((limits.retry * 2).max(self.round_trip * 3));
+            self.silence.answered(sink.now());
             // A reset would put a refused bundle off for as long as earlier ones keep finishing.
             if self.refused { self.pause.hasten(sink.now()) } else { self.pause.reset() }
         }
@@ -261,12 +262,12 @@ impl Client {
         {
             finished(ticket, Err(RequestError::Superseded));
         }
-        // Each replica reports a hole, and may do so again before the bundle can have arrived.
-        let guard = (self.round_trip * 2).max(self.group.limits.retry / 4);
+        let witness = self.requests.serial(frame.header.mark.0 as u16);
+        let guard = self.round_trip.max(self.group.limits.retry / 4);
         let mut next = 0;
         for [start, end] in holes.as_chunks().0 {
             // Holes come in order, so a liar cannot make one frame cost more than one pass.
-            self.requests.resend(start.get().max(next)..end.get(), guard, sink.now());
+            self.requests.resend(start.get().max(next)..end.get(), witness, guard, sink.now());
             next = next.max(end.get());
         }
         self.troubled = sink.now();

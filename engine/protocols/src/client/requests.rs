@@ -21,6 +21,8 @@ struct Packed {
     stream_len: usize,
     sent: Time,
     resent: Option<Time>,
+    /// Of its latest frame.
+    serial: u64,
 }
 
 pub(super) struct Requests {
@@ -36,6 +38,8 @@ pub(super) struct Requests {
     /// The next bundle to send. A refusal moves it back.
     next: u64,
     never_sent: u64,
+    /// The serial of the next frame.
+    serial: u64,
     /// The bundles that go out in this turn.
     outgoing: Vec<u64>,
     digester: Digester,
@@ -56,6 +60,7 @@ impl Requests {
             bundles: Tape::default(),
             next: 0,
             never_sent: 0,
+            serial: 0,
             outgoing: Vec::new(),
             digester: Digester::new(group.hash),
             submitted: 0,
@@ -138,11 +143,20 @@ impl Requests {
         sent
     }
 
-    /// Queues these bundles again, but for any that were sent again within `guard`.
-    pub fn resend(&mut self, numbers: Range<u64>, guard: Duration, now: Time) {
+    /// The latest serial that ends in these bits.
+    pub fn serial(&self, low_bits: u16) -> u64 {
+        self.serial.saturating_sub(u64::from((self.serial as u16).wrapping_sub(low_bits)))
+    }
+
+    /// Queues again those of these bundles that the frame with serial `witness` has overtaken. One
+    /// that was sent after it may still be on its way, however long the queues are. Whoever names
+    /// the witness may lie, so no bundle is repeated twice within `guard`.
+    pub fn resend(&mut self, numbers: Range<u64>, witness: u64, guard: Duration, now: Time) {
         for number in numbers.start.max(self.bundles.first())..numbers.end.min(self.next) {
             let (packed, _) = self.bundles.get_mut(number).expect("it is in range");
-            if packed.resent.is_none_or(|last| now > last && now - last >= guard) {
+            if packed.serial < witness
+                && packed.resent.is_none_or(|last| now > last && now - last >= guard)
+            {
                 packed.resent = Some(now);
                 self.outgoing.push(number);
             }
@@ -151,16 +165,19 @@ impl Requests {
 
     /// Queues the newest bundle again. It carries an acknowledgement, and makes any hole show.
     pub fn probe(&mut self, now: Time) {
-        self.resend(self.next.saturating_sub(1)..self.next, Duration::ZERO, now);
+        self.resend(self.next.saturating_sub(1)..self.next, u64::MAX, Duration::ZERO, now);
     }
 
-    /// Sends all from this bundle on again. Returns whether it is still needed.
-    pub fn rewind(&mut self, number: u64) -> bool {
-        let is_needed = (self.bundles.first()..self.never_sent).contains(&number);
-        if is_needed {
+    /// Sends all from a refused bundle on again, unless that has been done since it was refused.
+    /// Returns whether it will.
+    pub fn rewind(&mut self, refused: &BundleHead) -> bool {
+        let (number, serial) = (refused.number.get(), self.serial(refused.serial.get()));
+        let is_news = number < self.never_sent
+            && self.bundles.get(number).is_some_and(|(packed, _)| packed.serial == serial);
+        if is_news {
             self.next = self.next.min(number);
         }
-        is_needed
+        is_news
     }
 
     /// Queues up to a batch of the requests that wait. It never waits for more to fill a bundle.
@@ -197,7 +214,9 @@ impl Requests {
         self.outgoing.retain(|&number| {
             let Some((packed, bytes)) = self.bundles.get_mut(number) else { return false };
             let (head, _) = BundleHead::mut_from_prefix(bytes).expect("it starts with a head");
-            head.acknowledged = acknowledged.into();
+            (head.acknowledged, head.serial) = (acknowledged.into(), (self.serial as u16).into());
+            packed.serial = self.serial;
+            self.serial += 1;
             if number < self.never_sent {
                 sink.count(Count::Resends, 1);
             } else {
@@ -242,7 +261,7 @@ impl Requests {
             client: self.client.0.into(),
             requests: requests.into(),
             stream_len: (stream_len as u16).into(),
-            reserved: 0.into(),
+            serial: 0.into(),
             session: self.session.0.into(),
             number: self.bundles.end().into(),
             acknowledged: 0.into(),
@@ -255,6 +274,7 @@ impl Requests {
             stream_len,
             sent: Time(0),
             resent: None,
+            serial: 0,
         };
         self.bundles.push(packed, &[head.as_bytes(), &self.open, &[0; DIGEST_BLOCK][..padding]]);
         self.open.clear();

@@ -85,13 +85,14 @@ impl NoOps {
             self.link(ledger, sink);
         }
         if self.is_complete() {
+            self.timer.answered(sink.now());
             return None;
         }
         let wanted =
             self.unlinked.first_key_value().map_or(self.announced, |(_, &previous)| previous);
         let is_new = std::mem::replace(&mut self.asked, wanted) != wanted;
         if is_new {
-            self.timer.reset();
+            self.timer.answered(sink.now());
         }
         (sink.expired(&mut self.timer) || is_new).then_some(wanted)
     }

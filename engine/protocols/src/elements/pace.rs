@@ -45,7 +45,7 @@ impl Pace {
     ) -> Option<Flags> {
         if answered > self.answered || self.told <= answered {
             self.answered = answered;
-            self.unanswered.reset();
+            self.unanswered.answered(sink.now());
         }
         if position > self.told {
             self.due = self.due.min(sink.now() + self.linger);

@@ -52,7 +52,7 @@ impl Repair {
         // With a full log, the hole is of this replica's own making.
         let idle = first_hole > self.tail || !ledger.wants(first_hole);
         if moved || idle {
-            self.timer.reset();
+            self.timer.answered(sink.now());
         }
         if idle {
             self.asked = self.held;

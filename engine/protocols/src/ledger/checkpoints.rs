@@ -91,7 +91,7 @@ impl Checkpoints {
         if self.own.history.slot <= self.trusted.history.slot
             && self.own.snapshot.slot <= self.stable
         {
-            self.unanswered.reset();
+            self.unanswered.answered(sink.now());
         } else if sink.expired(&mut self.unanswered) {
             self.repeat(self.counters(), snapshots, sink);
             self.ask(sink);

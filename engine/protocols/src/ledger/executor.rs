@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use chelate_core::wire::{
     Bundle, Entry, Flags, Frame, Header, Kind, ReplyBody, ReplyHead, SessionId, numbers,
 };
-use chelate_core::{ClientId, Context, Group, Reject, RestoreError, Service, Sink, Slot, Time};
+use chelate_core::{ClientId, Context, Group, Reject, Service, Sink, Slot, Time};
 use zerocopy::IntoBytes;
 use zerocopy::big_endian::U64;
 
@@ -244,25 +244,23 @@ impl Executor {
         }
     }
 
-    /// Replaces all state with what [`encode`](Self::encode) and then the state machine wrote.
-    pub fn restore(&mut self, snapshot: &[u8]) -> Result<(), RestoreError> {
+    /// Replaces all state with what [`encode`](Self::encode) and then the state machine wrote at
+    /// this slot, or else changes nothing.
+    pub fn restore(&mut self, slot: Slot, snapshot: &[u8]) -> Option<()> {
         assert!(self.steps.is_empty(), "speculation is undone before a restore");
         let mut from = Reader(snapshot);
-        let mut decode = || {
-            let totals = Totals {
-                slot: Slot(from.number()?),
-                time: Time(from.number()?),
-                last_no_op: Slot(from.number()?),
-                requests: from.number()?,
-                log_bytes: from.number()?,
-            };
-            Some((
-                totals,
-                self.group.clients().map(|_| Session::decode(&mut from)).collect::<Option<_>>()?,
-            ))
+        let totals = Totals {
+            slot: Some(Slot(from.number()?)).filter(|&taken| taken == slot)?,
+            time: Time(from.number()?),
+            last_no_op: Slot(from.number()?),
+            requests: from.number()?,
+            log_bytes: from.number()?,
         };
-        (self.totals, self.sessions) = decode().ok_or("its sessions are cut short")?;
-        self.service.machine().restore(from.0)
+        let sessions =
+            self.group.clients().map(|_| Session::decode(&mut from)).collect::<Option<_>>()?;
+        self.service.machine().restore(from.0).ok()?;
+        (self.totals, self.sessions) = (totals, sessions);
+        Some(())
     }
 
     /// Visits the unacknowledged replies of slots that are not final.
@@ -343,6 +341,11 @@ fn advise(session: &Session, bundle: &Bundle<'_>, taken: Taken, sink: &mut Sink<
         Taken::Ignored => session.holes().take(MOST_HOLES_REPORTED).for_each(report),
     }
     if body.len() > 1 {
-        sink.send(bundle.client(), Header::new(Kind::LACKING, Slot(0)), &[body.as_bytes()]);
+        let mark = Slot(bundle.head.serial.get().into());
+        sink.send(
+            bundle.client(),
+            Header { mark, ..Header::new(Kind::LACKING, Slot(0)) },
+            &[body.as_bytes()],
+        );
     }
 }

@@ -235,7 +235,7 @@ impl Ledger {
             Kind::ASK_LOG => self.serve_log(frame, Kind::LOG, self.settled(), PIECES_PER_ASK, sink),
             Kind::ASK_SNAPSHOT => self.serve_snapshot(frame, sink),
             kind @ (Kind::LOG | Kind::SNAPSHOT | Kind::GONE) => {
-                self.transfer.on_frame(frame, self.most_log_bytes)?;
+                self.transfer.on_frame(frame, self.most_log_bytes, sink.now())?;
                 self.note_left_behind(
                     kind == Kind::GONE && frame.header.slot > self.settled(),
                     sink,
@@ -261,7 +261,7 @@ impl Ledger {
         self.execute(speculate_to, voice, sink);
         if self.settled() > before {
             self.record_settled(before, sink);
-            self.stalled.reset();
+            self.stalled.answered(sink.now());
             self.left_behind = false;
         }
         self.keep_snapshots(sink);
@@ -424,7 +424,9 @@ impl Ledger {
                 sink.count(Count::LogTransfers, 1);
             }
             Fetched::Snapshot(claim, bytes) => {
-                let link = self.snapshots.install(claim, bytes, &mut self.executor);
+                let Some(link) = self.snapshots.install(claim, bytes, &mut self.executor) else {
+                    return sink.reject(Reject::Malformed);
+                };
                 self.log.trim(link.slot);
                 self.trimmed_bytes = self.executor.totals.log_bytes;
                 self.history = History::new(link, self.group.limits.checkpoint_slots);

@@ -147,18 +147,21 @@ impl Snapshots {
     }
 
     /// Replaces the executor's state with an attested snapshot from a peer, keeps that as the only
-    /// one, and returns the link that it ends at.
-    pub fn install(&mut self, claim: Claim, bytes: Vec<u8>, executor: &mut Executor) -> Link {
-        self.roll_back(Slot(0), executor);
-        self.spare.clear();
-        let (state, history) =
-            bytes.split_last_chunk().expect("a truthful replica made this snapshot");
-        if let Err(cause) = executor.restore(state) {
-            panic!(
-                "the snapshot at slot {} is attested, yet cannot be restored: {cause}",
-                claim.slot
-            );
+    /// one, and returns the link that it ends at. One that cannot be restored changes nothing.
+    pub fn install(
+        &mut self,
+        claim: Claim,
+        bytes: Vec<u8>,
+        executor: &mut Executor,
+    ) -> Option<Link> {
+        while let Some(last) =
+            self.kept.back_mut().filter(|last| matches!(last.stage, Stage::Writing))
+        {
+            last.write_step(executor);
         }
+        let (state, history) = bytes.split_last_chunk()?;
+        executor.restore(claim.slot, state)?;
+        self.kept.clear();
         let link = Link { slot: claim.slot, digest: Digest(*history) };
         let (log_bytes, state_len) = (executor.totals.log_bytes, state.len());
         self.kept.push_back(Snapshot {
@@ -168,7 +171,7 @@ impl Snapshots {
             bytes,
             stage: Stage::Attested(claim),
         });
-        link
+        Some(link)
     }
 
     /// Drops the snapshots that are no longer needed now that the one at `stable` is stable, but

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use chelate_core::wire::{Bundle, Frame, Header, Kind, entries};
-use chelate_core::{Backoff, Digest, Digester, Group, Reject, ReplicaId, Seal, Sink, Slot};
+use chelate_core::{Backoff, Digest, Digester, Group, Reject, ReplicaId, Seal, Sink, Slot, Time};
 
 use super::{History, Link, Log, identity};
 use crate::elements::{Claim, Latest};
@@ -91,7 +91,12 @@ impl Transfer {
     }
 
     /// Takes `LOG`, `SNAPSHOT` and `GONE`. A stretch of log larger than `most_bytes` is given up.
-    pub fn on_frame(&mut self, frame: &Frame<'_>, most_bytes: u64) -> Result<(), Reject> {
+    pub fn on_frame(
+        &mut self,
+        frame: &Frame<'_>,
+        most_bytes: u64,
+        now: Time,
+    ) -> Result<(), Reject> {
         let header = &frame.header;
         let from_source = frame.replica()? == self.source;
         let Some(goal) = self.goal.as_mut().filter(|_| from_source) else { return Ok(()) };
@@ -142,7 +147,7 @@ impl Transfer {
         }
         if goal.progress() != before {
             self.timeouts = 0;
-            self.timer.reset();
+            self.timer.answered(now);
         }
         Ok(())
     }

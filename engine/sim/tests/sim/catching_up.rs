@@ -1,7 +1,7 @@
 //! Log and snapshot transfer.
 
-use chelate_core::wire::{Flags, Kind};
-use chelate_core::{Count, Faults, NodeId, Reject};
+use chelate_core::wire::{Flags, Header, Kind};
+use chelate_core::{Count, Digest, Faults, NodeId, Reject};
 use chelate_protocols::{Protocol, paxos};
 use chelate_sim::{Fate, Setup};
 
@@ -63,4 +63,20 @@ fn a_snapshot_takes_memory_as_it_arrives_and_not_as_it_is_claimed() -> Outcome {
     assert!(!script.sent(Kind::ASK_SNAPSHOT).is_empty());
     script.writes(4)?;
     script.heal()
+}
+
+#[test]
+fn an_attested_snapshot_that_cannot_be_restored_changes_nothing() -> Outcome {
+    for garbage in [&[7; 5][..], &[0; 500]] {
+        let mut script = Script::with(paxos::PROTOCOL, small_window);
+        let claim = header(Kind::ATTEST, 4, garbage.len() as u64, Flags::SNAPSHOT);
+        script.lose(|packet| packet.header.kind == Kind::GONE);
+        script.say(R2, R1, Header { digest: Digest::of(garbage), ..claim }, &[])?;
+        script.cluster.run_for(WHILE / 8)?;
+        script.say(R2, R1, header(Kind::SNAPSHOT, 4, 0, Flags::NONE), garbage)?;
+        assert_eq!(script.cluster.counters(Some(R1)).rejected[Reject::Malformed], 1);
+        script.writes(4)?;
+        script.heal()?;
+    }
+    Ok(())
 }
