@@ -1,5 +1,6 @@
 //! Which nodes share a loop, which loops share a process, and which core each loop has.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use chelate::{Blueprint, Core, NodeId, Route, SettingsError};
@@ -22,7 +23,8 @@ impl Placement {
     pub fn new(spec: &Spec, blueprint: &Blueprint, cores: &[usize]) -> Result<Self, SettingsError> {
         let mut nodes = blueprint.nodes();
         // In the order that a request visits them, so that one turn takes it as far as it can go.
-        nodes.sort_by_key(|node| (node.client().is_none(), node.replica().is_some()));
+        // The leader has the most to do, so it is the last to share a loop with the switch.
+        nodes.sort_by_key(|node| (node.client().is_none(), node.replica().map(Reverse)));
         let loops = match &spec.placement {
             Some(text) => parse(text, &nodes)?,
             None if spec.processes => nodes.iter().map(|&node| vec![node]).collect(),

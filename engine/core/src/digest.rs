@@ -147,15 +147,15 @@ impl Digester {
 /// Inputs that wait for others of their length, each with the place for its hash.
 struct Lanes<'a> {
     platform: Platform,
-    key: [u32; 8],
+    key: &'static [u8; 32],
     by_blocks: [ArrayVec<(&'a [u8], usize), LANES>; MOST_BLOCKS],
 }
 
 impl<'a> Lanes<'a> {
     #[inline]
-    fn new(platform: Platform, key: &[u8; 32]) -> Self {
+    fn new(platform: Platform, key: &'static [u8; 32]) -> Self {
         let by_blocks = [const { ArrayVec::new_const() }; MOST_BLOCKS];
-        Self { platform, key: words_from_le_bytes_32(key), by_blocks }
+        Self { platform, key, by_blocks }
     }
 
     #[inline]
@@ -169,8 +169,11 @@ impl<'a> Lanes<'a> {
 
     fn finish(&mut self, out: &mut [Digest]) {
         for class in 0..MOST_BLOCKS {
-            if !self.by_blocks[class].is_empty() {
-                self.run(class, out);
+            match self.by_blocks[class][..] {
+                [] => {}
+                // The ordinary path is the quicker for one input.
+                [(input, place)] => out[place] = blake3::keyed_hash(self.key, input).into(),
+                _ => self.run(class, out),
             }
         }
     }
@@ -200,7 +203,7 @@ impl<'a> Lanes<'a> {
         let mut hashes = [[0; HASH_BYTES]; LANES];
         self.platform.hash_many(
             &inputs,
-            &self.key,
+            &words_from_le_bytes_32(self.key),
             0,
             IncrementCounter::No,
             KEYED_HASH,

@@ -1,6 +1,6 @@
 //! One node's keys: MACs with each peer, and signatures.
 
-use aegis::aegis128l::Aegis128LMac;
+use aegis::aegis128x2::Aegis128X2Mac;
 use constant_time_eq::constant_time_eq_n;
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub const CLIENT_TAG_BYTES: usize = 8;
 /// An Ed25519 signature.
 pub type Signature = [u8; 64];
 
-type Mac = Aegis128LMac<FRAME_TAG_BYTES>;
+type Mac = Aegis128X2Mac<FRAME_TAG_BYTES>;
 
 /// What every key of a cluster is derived from. It must be random, and no node keeps it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl Keys {
         key.is_some_and(|key| key.verify_strict(message, &signature.into()).is_ok())
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn frame_tag(&mut self, to: NodeId, frame: &[u8]) -> Option<[u8; FRAME_TAG_BYTES]> {
         Some(tag(&mut self.peer(to)?.outgoing, frame))
     }

@@ -44,6 +44,12 @@ impl Journal {
     pub fn new(disk: Box<dyn Disk>) -> Self {
         Self { disk, appended: 0, durable: 0, held: Tape::default() }
     }
+
+    #[inline(never)]
+    fn hold(&mut self, hop: NodeId, len: usize) -> Option<&mut [u8]> {
+        let label = Held { hop, records: self.appended };
+        (self.held.bytes() < MOST_HELD_BYTES).then(|| self.held.reserve(label, len))
+    }
 }
 
 /// Takes a node's output during one call.
@@ -107,27 +113,30 @@ impl Sink<'_> {
     }
 
     /// Sends a frame from this node to another, or to [`NodeId::REPLICAS`].
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: impl Into<NodeId>, header: Header, body: &[&[u8]]) {
         self.deliver(Header { from: self.outlet.me, to: to.into(), ..header }, body);
     }
 
     /// Sends a frame whose header already names both ends. Only a switch that is part of the
     /// protocol can name a sender other than itself and be believed.
-    #[inline]
-    pub fn deliver(&mut self, mut header: Header, body: &[&[u8]]) {
-        let Outlet { me, ref group, .. } = *self.outlet;
-        let route = group.links.route;
-        let via_switch = route != Route::Direct && me != NodeId::SWITCH;
-        let switch_multicasts = route == Route::Sequenced;
-        if header.to != NodeId::REPLICAS || via_switch && switch_multicasts {
-            let hop = if via_switch { NodeId::SWITCH } else { header.to };
-            return self.emit(hop, &header, body);
-        }
-        let sender = header.from;
-        for replica in group.replicas().map(NodeId::from).filter(|&replica| replica != sender) {
-            header.to = replica;
-            self.emit(if via_switch { NodeId::SWITCH } else { replica }, &header, body);
+    // Inlined so that the header goes from registers to the frame. Built on the stack, its narrow
+    // stores stall the wide loads that copy it.
+    #[inline(always)]
+    pub fn deliver(&mut self, header: Header, body: &[&[u8]]) {
+        let route = self.outlet.group.links.route;
+        let via_switch = route != Route::Direct && self.outlet.me != NodeId::SWITCH;
+        let fans_out = header.to == NodeId::REPLICAS && !(via_switch && route == Route::Sequenced);
+        let copies = if fans_out { self.outlet.group.quorums.n as u16 } else { 1 };
+        for copy in 0..copies {
+            let to = if fans_out { NodeId(copy) } else { header.to };
+            if !fans_out || to != header.from {
+                self.emit(
+                    if via_switch { NodeId::SWITCH } else { to },
+                    Header { to, ..header },
+                    body,
+                );
+            }
         }
     }
 
@@ -145,8 +154,8 @@ impl Sink<'_> {
         }
     }
 
-    #[inline]
-    fn emit(&mut self, hop: NodeId, header: &Header, body: &[&[u8]]) {
+    #[inline(always)]
+    fn emit(&mut self, hop: NodeId, header: Header, body: &[&[u8]]) {
         let Outlet { group, keys, counters, journal, .. } = &mut *self.outlet;
         let body_len: usize = body.iter().map(|part| part.len()).sum();
         assert!(body_len <= group.body_bytes(), "a body of {body_len} bytes does not fit a frame");
@@ -154,10 +163,7 @@ impl Sink<'_> {
         let len = covered + if group.links.mac { FRAME_TAG_BYTES } else { 0 };
 
         let out = match journal {
-            Some(journal) if journal.durable < journal.appended => {
-                let label = Held { hop, records: journal.appended };
-                (journal.held.bytes() < MOST_HELD_BYTES).then(|| journal.held.reserve(label, len))
-            }
+            Some(journal) if journal.durable < journal.appended => journal.hold(hop, len),
             _ => self.wire.frame(hop, len),
         };
         let Some(out) = out else { return };

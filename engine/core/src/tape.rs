@@ -6,8 +6,8 @@ const ALIGN: u64 = 16;
 
 /// Numbered byte records, each with a label, that are added at the back and dropped at either end.
 ///
-/// It allocates only when it holds more than it ever has, and each record is contiguous. Logs,
-/// reply caches and queues of frames are all built on it.
+/// It allocates only when it holds more than it ever has, and each record is contiguous. Reply
+/// caches and queues of frames are built on it.
 #[derive(Clone, Debug)]
 pub struct Tape<L> {
     /// Empty, or a power of two long.
@@ -69,7 +69,7 @@ impl<L> Tape<L> {
     }
 
     /// Adds a record made of these parts, and returns its number.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, label: L, parts: &[&[u8]]) -> u64 {
         gather(self.reserve(label, parts.iter().map(|part| part.len()).sum()), parts);
         self.end() - 1
@@ -175,7 +175,7 @@ impl<L> Tape<L> {
 }
 
 /// Copies the parts, one after another, to the start of `out`.
-#[inline]
+#[inline(always)]
 pub(crate) fn gather(mut out: &mut [u8], parts: &[&[u8]]) {
     for part in parts.iter().filter(|part| !part.is_empty()) {
         let (head, rest) = out.split_at_mut(part.len());

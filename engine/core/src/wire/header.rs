@@ -119,7 +119,7 @@ impl Header {
     }
 
     /// Encodes the header of a frame in `group`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, group: &Group, body_len: usize, out: &mut [u8; HEADER_BYTES]) {
         *out = zerocopy::transmute!(Layout {
             magic: MAGIC,

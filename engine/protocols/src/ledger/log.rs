@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
 use chelate_core::wire::{BundleHead, ENTRY_PREFIX_BYTES, Entry, EntryPrefix, Header, take};
-use chelate_core::{Digest, Group, NodeId, Sink, Slot, Tape, Time};
+use chelate_core::{Digest, Group, NodeId, Sink, Slot, Time};
 use zerocopy::IntoBytes;
+
+use super::arena::{Arena, Extent};
 
 /// What a slot is charged beyond its bundle, so that small ones fill a log too.
 const SLOT_OVERHEAD_BYTES: u64 = 96;
@@ -17,18 +19,22 @@ pub struct Log {
     base: Slot,
     held: Slot,
     places: VecDeque<Option<Place>>,
-    /// In order of arrival.
-    bundles: Tape<Slot>,
+    bundles: Arena,
     bytes: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Place {
-    record: u64,
-    cost: u32,
+    bundle: Extent,
     time: Time,
     digest: Digest,
     ends_batch: bool,
+}
+
+impl Place {
+    fn cost(&self) -> u64 {
+        u64::from(self.bundle.len) + SLOT_OVERHEAD_BYTES
+    }
 }
 
 /// What an entry counts towards the log's limit and the next snapshot.
@@ -79,7 +85,7 @@ impl Log {
     #[inline]
     pub fn get(&self, slot: Slot) -> Option<Entry<'_>> {
         let place = self.place(slot)?;
-        let (_, bundle) = self.bundles.get(place.record)?;
+        let bundle = self.bundles.get(place.bundle);
         Some(Entry { time: place.time, ends_batch: place.ends_batch, bundle })
     }
 
@@ -90,21 +96,20 @@ impl Log {
     }
 
     /// Fills or overwrites a slot after the base. The caller bounds how far after.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, slot: Slot, entry: Entry<'_>, digest: Digest) {
         let index = self.index(slot).expect("the slot is not trimmed");
         if index >= self.places.len() {
             self.places.resize(index + 1, None);
         }
         let place = Place {
-            record: self.bundles.push(slot, &[entry.bundle]),
-            cost: cost(&entry) as u32,
+            bundle: self.bundles.push(slot, entry.bundle),
             time: entry.time,
             digest,
             ends_batch: entry.ends_batch,
         };
         let replaced = self.places[index].replace(place);
-        self.bytes = self.bytes + u64::from(place.cost) - replaced.map_or(0, |old| old.cost.into());
+        self.bytes = self.bytes + place.cost() - replaced.map_or(0, |old| old.cost());
         self.advance();
     }
 
@@ -116,12 +121,10 @@ impl Log {
     /// Forgets the slots up to `base`, holes included, and returns the bytes that they counted.
     pub(super) fn trim(&mut self, base: Slot) -> u64 {
         let gone = (base.0.saturating_sub(self.base.0) as usize).min(self.places.len());
-        let freed = self.places.drain(..gone).flatten().map(|place| u64::from(place.cost)).sum();
+        let freed = self.places.drain(..gone).flatten().map(|place| place.cost()).sum();
         self.bytes -= freed;
         self.base = self.base.max(base);
-        while self.bundles.front().is_some_and(|(&slot, _)| slot <= base) {
-            self.bundles.pop_front();
-        }
+        self.bundles.trim(base);
         self.held = self.held.max(base);
         self.advance();
         freed

@@ -8,6 +8,7 @@
 //! base <= settled <= executed <= held <= end        settled <= decided
 //! ```
 
+mod arena;
 mod checkpoints;
 mod encoding;
 mod executor;
