@@ -1,9 +1,8 @@
 //! Which nodes share a loop, which loops share a process, and which core each loop has.
 
-use std::cmp::Reverse;
 use std::fmt;
 
-use chelate::{Blueprint, Core, NodeId, Route, SettingsError};
+use chelate::{Blueprint, Core, NodeId, Route, Seal, SettingsError};
 use serde::{Deserialize, Serialize};
 
 use crate::{Spec, Transport};
@@ -23,8 +22,11 @@ impl Placement {
     pub fn new(spec: &Spec, blueprint: &Blueprint, cores: &[usize]) -> Result<Self, SettingsError> {
         let mut nodes = blueprint.nodes();
         // In the order that a request visits them, so that one turn takes it as far as it can go.
-        // The leader has the most to do, so it is the last to share a loop with the switch.
-        nodes.sort_by_key(|node| (node.client().is_none(), node.replica().map(Reverse)));
+        nodes.sort_by_key(|node| (node.client().is_none(), node.replica()));
+        // A leader and a switch that forwards for it are the two busiest nodes, so they go apart.
+        if blueprint.group().links.route == Route::Forwarded {
+            nodes.sort_by_key(|&node| node == NodeId(0));
+        }
         let loops = match &spec.placement {
             Some(text) => parse(text, &nodes)?,
             None if spec.processes => nodes.iter().map(|&node| vec![node]).collect(),
@@ -79,12 +81,16 @@ fn balance(nodes: &[NodeId], most: usize, blueprint: &Blueprint) -> Vec<Vec<Node
     /// With memif, each loop is a process with a port at the switch.
     const MOST_LOOPS: usize = 30;
     let group = blueprint.group();
+    // Hashing doubles the work on full bundles. On single requests the frames outweigh it.
+    let hashing = f64::from(group.seal != Seal::None && group.bundle > 1);
     let work = |node: NodeId| match node {
         NodeId::CONTROLLER => 0.0,
-        NodeId::SWITCH if group.links.route == Route::Sequenced => 0.4 * group.quorums.n as f64,
+        NodeId::SWITCH if group.links.route == Route::Sequenced => {
+            (0.4 + 0.4 * f64::from(group.links.mac)) * group.quorums.n as f64
+        }
         NodeId::SWITCH => 0.5 * group.quorums.n as f64,
-        _ if node.client().is_some() => 1.2 / group.clients as f64,
-        _ => 1.0,
+        _ if node.client().is_some() => (1.2 + hashing) / group.clients as f64,
+        _ => 1.0 + hashing,
     };
     let loops = most.clamp(1, MOST_LOOPS);
     let mut left: f64 = nodes.iter().map(|&node| work(node)).sum();

@@ -83,17 +83,18 @@ impl Endpoint {
         wire: &mut dyn Wire,
     ) -> usize {
         self.outlet.wake = now;
-        let outcome = self.admit(link, bytes).and_then(|frame| {
-            self.node.on_frame(&frame, &mut Sink { now, wire, outlet: &mut self.outlet })?;
-            Ok(usize::from(frame.header.requests).max(bytes.len() / BYTES_PER_REQUEST))
-        });
-        outcome.map_or_else(
-            |reason| {
-                self.outlet.counters.rejected[reason] += 1;
-                1
-            },
-            |requests| requests.max(1),
-        )
+        // The frame is decoded in the place where the node reads it, and never moved.
+        let outcome = match &Frame::parse(bytes, &self.outlet.group) {
+            Ok(frame) => self.admit(link, frame).and_then(|()| {
+                self.node.on_frame(frame, &mut Sink { now, wire, outlet: &mut self.outlet })?;
+                Ok(usize::from(frame.header.requests).max(bytes.len() / BYTES_PER_REQUEST))
+            }),
+            Err(reason) => Err(*reason),
+        };
+        outcome
+            .inspect_err(|&reason| self.outlet.counters.rejected[reason] += 1)
+            .unwrap_or(0)
+            .max(1)
     }
 
     /// The node's sink, for driving an element on its own.
@@ -111,9 +112,9 @@ impl Endpoint {
     }
 
     #[inline]
-    fn admit<'a>(&mut self, link: Option<NodeId>, bytes: &'a [u8]) -> Result<Frame<'a>, Reject> {
+    fn admit(&mut self, link: Option<NodeId>, frame: &Frame<'_>) -> Result<(), Reject> {
         let Outlet { me, ref group, ref mut keys, .. } = self.outlet;
-        let frame = Frame::parse(bytes, group)?;
+
         let (from, to) = (frame.header.from, frame.header.to);
         let route = group.links.route;
         let is_switch = me == NodeId::SWITCH;
@@ -128,7 +129,7 @@ impl Endpoint {
         }
 
         let neighbour = if is_switch || route == Route::Direct { from } else { NodeId::SWITCH };
-        let genuine = match bytes.split_last_chunk() {
+        let genuine = match frame.bytes.split_last_chunk() {
             _ if from == me => false,
             _ if !group.links.mac => link == Some(neighbour),
             // A switch that only forwards has no keys, and the far end checks the MAC.
@@ -139,6 +140,6 @@ impl Endpoint {
             }
             None => false,
         };
-        if genuine { Ok(frame) } else { Err(Reject::Forged) }
+        if genuine { Ok(()) } else { Err(Reject::Forged) }
     }
 }

@@ -156,7 +156,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// Decodes a frame of `group`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8], group: &Group) -> Result<Self, Reject> {
         let (raw, rest) = Layout::ref_from_prefix(bytes).map_err(|_| Reject::Truncated)?;
         let ours = (raw.magic, raw.version) == (MAGIC, VERSION)
