@@ -25,7 +25,8 @@ fn trims(rig: &mut Rig) -> u64 {
     replicas.map(|stats| stats.counters.events[Count::Trims]).min().unwrap()
 }
 
-/// Warms every protocol up for three times `requests`, and then counts over as many again.
+/// Buffers grow until they have seen their largest load. Every protocol must soon go three whole
+/// stretches of `requests` in a row without allocating, each with a snapshot and a trim in it.
 fn assert_no_allocation(
     transport: Transport,
     bundle: Option<usize>,
@@ -47,13 +48,14 @@ fn assert_no_allocation(
             ..Spec::default()
         };
         let mut rig = rig(&spec, &spec.blueprint(&registry, Secret([1; 32])).unwrap());
-        let warm = rig.run_until(3 * requests);
-        let trimmed = trims(&mut rig);
-        let counted = allocation_counter::measure(|| {
-            rig.run_until(warm + requests);
-        });
-        assert_eq!(counted.count_total, 0, "{} on {transport} allocated", protocol.name);
-        assert!(trims(&mut rig) > trimmed, "{} did not trim while it was counted", protocol.name);
+        let mut allocations = Vec::new();
+        while !allocations.ends_with(&[0; 3]) {
+            assert!(allocations.len() < 12, "{} keeps allocating: {allocations:?}", protocol.name);
+            let (trimmed, goal) = (trims(&mut rig), (allocations.len() as u64 + 1) * requests);
+            allocations.push(allocation_counter::measure(|| _ = rig.run_until(goal)).count_total);
+            assert!(trims(&mut rig) > trimmed, "{} did not trim in a stretch", protocol.name);
+        }
+        assert!(allocations[0] > 0, "the counter must see a cold group allocate");
     }
 }
 
@@ -75,14 +77,4 @@ fn messages_that_span_frames_on_rings() {
 #[test]
 fn full_bundles_on_udp() {
     assert_no_allocation(Transport::Udp, None, 128, 200, 30_000);
-}
-
-#[test]
-fn the_counter_sees_a_cold_group_allocate() {
-    let spec = Spec { transport: Transport::Ring, ..Spec::default() };
-    let mut rig = rig(&spec, &spec.blueprint(&Registry::default(), Secret([1; 32])).unwrap());
-    let counted = allocation_counter::measure(|| {
-        rig.run_until(1);
-    });
-    assert!(counted.count_total > 0);
 }

@@ -40,6 +40,7 @@ pub struct Backoff {
     // All in nanoseconds.
     least: u64,
     usual: u64,
+    first: u64,
     wait: u64,
     due: Time,
 }
@@ -51,26 +52,29 @@ impl Backoff {
     /// A stopped timer that never waits less than `least`.
     pub fn new(least: Duration) -> Self {
         let least = least.as_nanos() as u64;
-        Self { least, usual: 0, wait: least, due: Time::NEVER }
+        Self { least, usual: 0, first: least, wait: least, due: Time::NEVER }
     }
 
     /// Stops the timer. The next wait is a first one.
     #[inline]
     pub fn reset(&mut self) {
-        self.wait = self.bounded(3 * self.usual);
+        self.wait = self.bounded(self.first);
         self.due = Time::NEVER;
     }
 
     /// Stops the timer because what it waited for has come, and learns from how long that took.
     ///
     /// The time counts from the last repeat. That is exact if the first message was lost, so loss
-    /// never lengthens the wait, and too short if it was only slow, which later answers put right.
+    /// cannot make the wait grow without end. It is too short if the message was only slow, so after
+    /// a repeat the next wait is doubled once, which gives the true time a chance to show.
     #[inline]
     pub fn answered(&mut self, now: Time) {
         if self.due != Time::NEVER {
             // A node that was itself asleep past the deadline learns no more than the wait.
             let took = (now.0 + self.wait).saturating_sub(self.due.0).min(self.wait);
+            let has_repeated = self.wait > self.bounded(self.first);
             self.usual = (3 * self.usual + took) / 4;
+            self.first = self.usual * if has_repeated { 6 } else { 3 };
         }
         self.reset();
     }
@@ -155,8 +159,13 @@ mod tests {
     }
 
     #[test]
-    fn losing_every_first_message_does_not_lengthen_the_wait() {
-        let (mut timer, mut now) = (Backoff::new(Duration::from_millis(4)), 0);
-        assert!((0..40).all(|_| exchange(&mut timer, &mut now, 5) == 1));
+    fn losing_every_first_message_keeps_the_wait_near_the_round_trip() {
+        let (mut timer, mut now) = (Backoff::new(Duration::from_millis(1)), ms(0));
+        for _ in 0..100 {
+            let (_, due) = timer.poll(now);
+            assert!(due - now <= Duration::from_millis(6) && timer.poll(due).0);
+            now = due + Duration::from_millis(1);
+            timer.answered(now);
+        }
     }
 }

@@ -187,6 +187,8 @@ impl Proposal {
 
     #[inline]
     fn propose(&mut self, hold_partial: bool, ledger: &mut Ledger, sink: &mut Sink<'_>) {
+        // Catching up can take a leader past its own proposals.
+        self.proposed = self.proposed.max(ledger.settled());
         while self.proposed < ledger.log().held() {
             let (last, requests, is_full) = self.next_batch(ledger);
             if hold_partial && !is_full {
