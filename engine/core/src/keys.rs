@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Digest, Group, NodeId, ReplicaId, Route, Seal};
 
 /// The bytes of the MAC that ends a frame.
-pub(crate) const FRAME_TAG_BYTES: usize = 16;
+pub const FRAME_TAG_BYTES: usize = 16;
 /// The bytes of a client's tag for one replica. Short, so that 128 of them fit a small frame; a
 /// forger has one chance in 2^64 for each bundle that it sends.
 pub const CLIENT_TAG_BYTES: usize = 8;

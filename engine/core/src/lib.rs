@@ -24,7 +24,7 @@ pub use digest::{DIGEST_BLOCK, Digest, Digester, HashKind};
 pub use endpoint::Endpoint;
 pub use group::*;
 pub use ids::*;
-pub use keys::{CLIENT_TAG_BYTES, Keys, Secret, Signature};
+pub use keys::{CLIENT_TAG_BYTES, FRAME_TAG_BYTES, Keys, Secret, Signature};
 pub use machine::*;
 pub use node::{Decision, Disk, Fingerprint, Node, Observer, Wire};
 pub use quorum::{Faults, Quorums, ReplicaSet};

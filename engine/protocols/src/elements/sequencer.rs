@@ -10,6 +10,11 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
+    /// A sequencer whose first slot follows `last`.
+    pub fn after(last: Slot) -> Self {
+        Self { last }
+    }
+
     /// The last slot given out.
     #[inline]
     pub fn last(&self) -> Slot {

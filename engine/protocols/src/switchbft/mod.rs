@@ -41,6 +41,9 @@ use chelate_core::{Faults, Seal};
 
 use crate::Protocol;
 use crate::client::Acceptance;
+use crate::ledger::Link;
+
+pub use switch::{Row, Switch};
 
 /// The protocol's entry in the registry.
 pub const PROTOCOL: Protocol = Protocol {
@@ -57,6 +60,6 @@ pub const PROTOCOL: Protocol = Protocol {
         ..Acceptance::when_final(quorums)
     },
     replica: |group, me, service| Box::new(replica::Replica::new(group, me, service)),
-    switch: Some(|group| Box::new(switch::Switch::new(group))),
+    switch: Some(|group| Box::new(Switch::new(group, Link::default()))),
     controller: Some(|group| Box::new(controller::Controller::new(group))),
 };

@@ -11,7 +11,8 @@ use chelate_core::{Digest, Group, Node, NodeId, Reject, ReplicaId, Sink, Slot, T
 use crate::elements::{Sequencer, refuse};
 use crate::ledger::Link;
 
-pub(super) struct Switch {
+/// The software switch, which is also the reference for the Tofino program.
+pub struct Switch {
     /// f+1. Where n is even it is a majority, so that a slot cannot be both final and a no-op.
     quorum: usize,
     /// The checkpoint that the window starts after.
@@ -22,13 +23,17 @@ pub(super) struct Switch {
     rows: Vec<Row>,
 }
 
-#[derive(Clone, Copy)]
-struct Row {
-    digest: Digest,
-    sender: NodeId,
-    time: Time,
+/// What the switch keeps of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// The digest that the client gave.
+    pub digest: Digest,
+    /// The client.
+    pub sender: NodeId,
+    /// When it was ordered.
+    pub time: Time,
     /// If the slot is a no-op, the no-op before it.
-    previous_no_op: Option<Slot>,
+    pub previous_no_op: Option<Slot>,
 }
 
 /// Where a slot is, against the window.
@@ -75,7 +80,8 @@ impl Node for Switch {
 }
 
 impl Switch {
-    pub fn new(group: &Arc<Group>) -> Self {
+    /// A switch whose window starts after `base`. A new group's is `Link::default()`.
+    pub fn new(group: &Arc<Group>, base: Link) -> Self {
         let row = Row {
             digest: Digest::default(),
             sender: NodeId::SWITCH,
@@ -84,12 +90,28 @@ impl Switch {
         };
         Self {
             quorum: group.quorums.majority(),
-            base: Link::default(),
-            sequencer: Sequencer::default(),
+            base,
+            sequencer: Sequencer::after(base.slot),
             positions: vec![0; group.quorums.n],
             last_no_op: Slot(0),
             rows: vec![row; group.limits.window_slots as usize],
         }
+    }
+
+    /// The slots that have been given out and not trimmed, with their rows.
+    pub fn window(&self) -> impl Iterator<Item = (Slot, Row)> {
+        let slots = self.base.slot.through(self.sequencer.last());
+        slots.map(|slot| (slot, self.rows[self.row_index(slot)]))
+    }
+
+    /// Each replica's position.
+    pub fn positions(&self) -> &[u64] {
+        &self.positions
+    }
+
+    /// The highest slot that is locked as a no-op.
+    pub fn last_no_op(&self) -> Slot {
+        self.last_no_op
     }
 
     /// Rule 1.
@@ -223,7 +245,12 @@ impl Switch {
 
     #[inline]
     fn row(&mut self, slot: Slot) -> &mut Row {
-        let mask = self.rows.len() - 1;
-        &mut self.rows[slot.0 as usize & mask]
+        let index = self.row_index(slot);
+        &mut self.rows[index]
+    }
+
+    #[inline]
+    fn row_index(&self, slot: Slot) -> usize {
+        slot.0 as usize & (self.rows.len() - 1)
     }
 }
