@@ -13,7 +13,7 @@
 
 // The most replicas in a SwitchBFT group: 7, 11 or 15.
 #ifndef REPLICAS
-#define REPLICAS 7
+#define REPLICAS 11
 #endif
 
 // Room for the majorities of the largest group, and for those of smaller ones beside it.

@@ -14,7 +14,7 @@ use crate::{Entry, Match, Member, Port, Write};
 /// The groups that the program has room for.
 pub const GROUPS: usize = 3;
 /// The most replicas in a SwitchBFT group.
-pub const REPLICAS: usize = 7;
+pub const REPLICAS: usize = 11;
 /// The largest window of a SwitchBFT group, in slots.
 pub const ROWS: u64 = 16_384;
 /// What each of a group's cells in the counter `pipe.Ingress.steps` counts. Group `g` has the cells
