@@ -1,6 +1,7 @@
 //! What to run.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -84,6 +85,8 @@ pub struct Spec {
     pub drop: f64,
     /// How long a frame takes to reach the switch's controller.
     pub controller_ms: f64,
+    /// Where to write a pcap file of each node's frames.
+    pub pcap: Option<PathBuf>,
     /// How long to run before measuring.
     pub warmup: f64,
     /// How long to measure.
@@ -107,6 +110,7 @@ impl Default for Spec {
             pacing: None,
             drop: 0.0,
             controller_ms: 1.0,
+            pcap: None,
             warmup: 0.5,
             seconds: 2.0,
         }

@@ -66,6 +66,7 @@ pub(crate) fn warnings(
         spec.nic.is_some() && spec.switch_nic.is_none(),
         "all nodes shared one port, so no frame crossed a cable; add --switch-nic".into(),
     );
+    warn(spec.pcap.is_some(), "writing pcap files slowed the run".into());
     warnings
 }
 

@@ -1,9 +1,11 @@
 //! One process of a run: it hosts its loops and answers the run's orders.
 
 use std::error::Error;
+use std::fs;
 use std::io::{self, BufRead, Write};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
+use chelate::transport::capture::Capture;
 use chelate::transport::dpdk::{self, Fabric, Plan};
 use chelate::transport::ring::Rings;
 use chelate::transport::udp::Socket;
@@ -64,7 +66,8 @@ fn work(registry: &Registry) -> Fallible<()> {
     for (seat, open) in seats.iter().zip(ports) {
         let endpoints =
             seat.nodes.iter().filter_map(|&node| spec.endpoint(node, &blueprint)).collect();
-        loops.push(LoopThread::spawn(seat.core, endpoints, with_loss(open, spec.drop)?)?);
+        let open = with_loss(with_capture(open, seat, spec)?, spec.drop)?;
+        loops.push(LoopThread::spawn(seat.core, endpoints, open)?);
     }
     answer(())?;
 
@@ -140,6 +143,21 @@ pub(crate) fn dpdk_plan(assignment: &Assignment, blueprint: &Blueprint) -> Plan 
         }
     };
     Plan { mtu: spec.settings.mtu, loops, fabric }
+}
+
+fn with_capture(open: OpenPorts, seat: &Seat, spec: &Spec) -> Fallible<OpenPorts> {
+    let Some(dir) = &spec.pcap else { return Ok(open) };
+    let create = |&node: &NodeId| {
+        let path = dir.join(format!("{}-{node}.pcap", spec.protocol));
+        let capture = fs::create_dir_all(dir).and_then(|()| Capture::create(&path, node));
+        capture.map_err(|cause| {
+            format!("--pcap: cannot write {}: {cause}; name another directory", path.display())
+        })
+    };
+    let captures: Vec<Capture> = seat.nodes.iter().map(create).collect::<Result<_, _>>()?;
+    Ok(Box::new(move || {
+        open().into_iter().zip(captures).map(|(port, capture)| port.captured(capture)).collect()
+    }))
 }
 
 fn with_loss(open: OpenPorts, drop: f64) -> Fallible<OpenPorts> {

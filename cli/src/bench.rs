@@ -53,6 +53,9 @@ pub struct Arguments {
     /// Save each run's settings, results and latency log in a new folder under this one
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Write each node's frames to PROTOCOL-NODE.pcap in this directory, which slows the run
+    #[arg(long, value_name = "DIR")]
+    pcap: Option<PathBuf>,
 
     /// What the clients ask of the service
     #[arg(long, default_value = "echo", help_heading = "Load")]
@@ -133,6 +136,7 @@ impl Arguments {
             pacing: self.rate.map(Pacing::Rate).or(self.in_flight.map(Pacing::InFlight)),
             drop: self.drop,
             controller_ms: self.controller_ms,
+            pcap: self.pcap.clone(),
             warmup: self.warmup,
             seconds: self.seconds,
         }

@@ -1,6 +1,7 @@
 //! The `chelate` command, run as a user runs it.
 
 mod bench;
+mod capture;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod mistakes;

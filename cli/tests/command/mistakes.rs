@@ -46,6 +46,7 @@ fn impossible_settings_are_refused() {
             &["--placement", "replica-1"],
         ),
         ("bench --out /dev/null/runs", &["--out", "/dev/null/runs"]),
+        ("bench --pcap /dev/null/frames", &["--pcap", "/dev/null/frames"]),
         ("sim --protocol raft", &["--protocol", "switchbft"]),
         ("sim --seeds 9..3", &["--seeds", "A below B"]),
     ];

@@ -64,17 +64,17 @@ impl Backoff {
 
     /// Stops the timer because what it waited for has come, and learns from how long that took.
     ///
-    /// The time counts from the last repeat. That is exact if the first message was lost, so loss
-    /// cannot make the wait grow without end. It is too short if the message was only slow, so after
-    /// a repeat the next wait is doubled once, which gives the true time a chance to show.
+    /// After a repeat there is no telling which copy was answered. As in TCP, nothing is learnt
+    /// then, and the longer wait is kept for once, which gives a slow answer the chance to show.
     #[inline]
     pub fn answered(&mut self, now: Time) {
-        if self.due != Time::NEVER {
+        if self.wait > self.bounded(self.first) {
+            self.first = self.wait;
+        } else if self.due != Time::NEVER {
             // A node that was itself asleep past the deadline learns no more than the wait.
             let took = (now.0 + self.wait).saturating_sub(self.due.0).min(self.wait);
-            let has_repeated = self.wait > self.bounded(self.first);
             self.usual = (3 * self.usual + took) / 4;
-            self.first = self.usual * if has_repeated { 6 } else { 3 };
+            self.first = 3 * self.usual;
         }
         self.reset();
     }
@@ -159,13 +159,10 @@ mod tests {
     }
 
     #[test]
-    fn losing_every_first_message_keeps_the_wait_near_the_round_trip() {
-        let (mut timer, mut now) = (Backoff::new(Duration::from_millis(1)), ms(0));
-        for _ in 0..100 {
-            let (_, due) = timer.poll(now);
-            assert!(due - now <= Duration::from_millis(6) && timer.poll(due).0);
-            now = due + Duration::from_millis(1);
-            timer.answered(now);
-        }
+    fn a_long_outage_is_forgotten_after_one_prompt_answer() {
+        let (mut timer, mut now) = (Backoff::new(Duration::from_millis(4)), 0);
+        assert!(exchange(&mut timer, &mut now, 5000) > 40);
+        assert_eq!(exchange(&mut timer, &mut now, 1), 0);
+        assert_eq!(timer.poll(ms(now)).1, ms(now + 4));
     }
 }

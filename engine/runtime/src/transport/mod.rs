@@ -3,6 +3,7 @@
 //! A transport carries frames between neighbours. It may lose, repeat or reorder them. It knows
 //! nothing of their contents: a frame here is the UDP payload.
 
+pub mod capture;
 pub mod dpdk;
 mod lossy;
 pub mod ring;
