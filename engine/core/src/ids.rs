@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +99,21 @@ impl fmt::Display for NodeId {
             (_, _, Some(client)) => write!(f, "client-{}", client.0),
             _ => write!(f, "node-{}", self.0),
         }
+    }
+}
+
+/// Reads a single node's name as it is displayed.
+impl FromStr for NodeId {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let below = |limit, digits: &str| digits.parse().ok().filter(|&it| usize::from(it) < limit);
+        let node = match name.split_once('-') {
+            Some(("replica", digits)) => below(MAX_REPLICAS, digits).map(Self),
+            Some(("client", digits)) => below(MAX_CLIENTS, digits).map(|it| ClientId(it).into()),
+            _ => [Self::SWITCH, Self::CONTROLLER].into_iter().find(|it| it.to_string() == name),
+        };
+        node.ok_or("use a node's name, such as replica-0 or client-0")
     }
 }
 

@@ -18,6 +18,11 @@ use crate::network::{Distant, Forwarder};
 /// The choices that shape a group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// The number that tells this cluster's frames from another's, or `None` to have the secret
+    /// name it.
+    pub cluster_id: Option<u32>,
+    /// The life of the switch's state.
+    pub epoch: Epoch,
     /// The number of replicas, or `None` for the fewest that tolerate one fault.
     pub replicas: Option<usize>,
     /// The number of client identities.
@@ -37,6 +42,8 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            cluster_id: None,
+            epoch: Epoch(0),
             replicas: None,
             clients: 1,
             mtu: 9000,
@@ -94,7 +101,7 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// Checks the settings. The secret names the cluster, and all its keys come from it.
+    /// Checks the settings. All the cluster's keys come from the secret.
     pub fn new(
         protocol: Protocol,
         settings: &Settings,
@@ -109,9 +116,11 @@ impl Blueprint {
         };
         let name = blake3::derive_key("chelate 1 cluster name", &secret.0);
         let group = Group {
-            cluster: u32::from_be_bytes([name[0], name[1], name[2], name[3]]),
+            cluster: settings
+                .cluster_id
+                .unwrap_or(u32::from_be_bytes([name[0], name[1], name[2], name[3]])),
             number: 0,
-            epoch: Epoch(0),
+            epoch: settings.epoch,
             quorums: quorums(&protocol, settings.replicas)?,
             clients: SettingsError::check_range("clients", settings.clients, 1..=MAX_CLIENTS)?,
             mtu: SettingsError::check_range("mtu", settings.mtu, MTU_RANGE)?,

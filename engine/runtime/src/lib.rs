@@ -17,6 +17,7 @@
 //! ```
 
 mod clock;
+pub mod config;
 mod idle;
 mod pinned;
 mod run_loop;

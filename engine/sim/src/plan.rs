@@ -147,6 +147,7 @@ fn setup(protocol: Protocol, rng: &mut SmallRng) -> Setup {
         bundle: pick(rng, &[None, None, Some(1), Some(3)]),
         hash: pick(rng, &[HashKind::Blake3, HashKind::Sha256]),
         limits: if rng.random_ratio(1, 12) { Limits::default() } else { small_limits(mtu, rng) },
+        ..Settings::default()
     };
     let turn_cost = Duration::from_nanos(pick(rng, &[200, 2000, 20_000]));
     Setup {
