@@ -203,6 +203,7 @@ impl Meter {
             Some((start, rest)) if split == TICKET_BYTES => {
                 *start == ticket && *rest == self.expected[TICKET_BYTES..]
             }
+            None if self.expected.is_empty() => reply.is_empty(),
             _ => reply.split_at_checked(split) == Some((&ticket[..split], &self.expected[split..])),
         });
         self.progress.completed += u64::from(is_right);

@@ -210,7 +210,7 @@ impl Spec {
     /// busy, and no more, since the rest would only wait in queues.
     pub(crate) fn pacing(&self, group: &Group) -> Pacing {
         const FRAMES: usize = 1024;
-        const BYTES: usize = 512 << 10;
+        const BYTES: usize = 384 << 10;
         const REQUESTS: usize = 8192;
         self.pacing.unwrap_or_else(|| {
             let fitting = BYTES / self.request_bytes.max(self.reply_bytes).max(1);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
+use crate::wire::messages;
 use crate::{Slot, Time};
 
 /// Why a snapshot could not be restored.
@@ -52,7 +53,7 @@ impl<'a> Output<'a> {
     /// Appends bytes.
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        messages::extend(self.0, bytes);
     }
 
     /// Appends `len` copies of a byte.

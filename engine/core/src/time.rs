@@ -64,12 +64,13 @@ impl Backoff {
 
     /// Stops the timer because what it waited for has come, and learns from how long that took.
     ///
-    /// After a repeat there is no telling which copy was answered. As in TCP, nothing is learnt
-    /// then, and the longer wait is kept for once, which gives a slow answer the chance to show.
+    /// After a repeat there is no telling which copy was answered, so nothing is learnt. The next
+    /// first wait is a quarter longer, until a slow answer shows. Doubling it, as TCP does, would
+    /// run away where half the exchanges lose a frame.
     #[inline]
     pub fn answered(&mut self, now: Time) {
         if self.wait > self.bounded(self.first) {
-            self.first = self.wait;
+            self.first = self.bounded(self.first) * 5 / 4;
         } else if self.due != Time::NEVER {
             // A node that was itself asleep past the deadline learns no more than the wait.
             let took = (now.0 + self.wait).saturating_sub(self.due.0).min(self.wait);

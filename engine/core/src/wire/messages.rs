@@ -29,6 +29,15 @@ pub fn next<'a>(stream: &mut &'a [u8]) -> Option<Message<'a>> {
     Some(Message::Whole(message))
 }
 
+/// Appends bytes that may well be none. An empty slice or vector points nowhere, and copying even
+/// nothing there costs glibc's masked vector moves about 50 ns.
+#[inline]
+pub fn extend(stream: &mut Vec<u8>, bytes: &[u8]) {
+    if !bytes.is_empty() {
+        stream.extend_from_slice(bytes);
+    }
+}
+
 /// Appends the message that `write` writes. One over the limit becomes [`Message::TooLarge`].
 #[inline]
 pub fn append(stream: &mut Vec<u8>, write: impl FnOnce(&mut Output<'_>)) {

@@ -245,7 +245,7 @@ fn join(partial: &mut Vec<u8>, piece: &[u8], deliver: &mut impl FnMut(Message<'_
     };
     if partial.is_empty() {
         let left = deliver_whole(piece);
-        partial.extend_from_slice(&piece[piece.len() - left..]);
+        messages::extend(partial, &piece[piece.len() - left..]);
     } else {
         partial.extend_from_slice(piece);
         let left = deliver_whole(partial);

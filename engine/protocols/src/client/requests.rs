@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chelate_core::wire::messages::PREFIX_BYTES;
+use chelate_core::wire::messages::{self, PREFIX_BYTES};
 use chelate_core::wire::{Bundle, BundleHead, Header, Kind, SessionId};
 use chelate_core::{
     CLIENT_TAG_BYTES, ClientId, Count, DIGEST_BLOCK, Digester, Group, MAX_MESSAGE_BYTES,
@@ -112,7 +112,7 @@ impl Requests {
             self.close();
             rest = after;
         }
-        self.open.extend_from_slice(rest);
+        messages::extend(&mut self.open, rest);
         self.open_requests += 1;
         if self.open_requests >= self.group.bundle {
             self.close();

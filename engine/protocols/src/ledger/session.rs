@@ -112,7 +112,7 @@ impl Session {
             if self.at.input_start == self.at.input_end {
                 run_all(&mut stream);
             }
-            self.input.extend_from_slice(stream);
+            messages::extend(&mut self.input, stream);
             self.at.next_bundle += 1;
             while let Some(stream) = self.parked.get(&(session, self.at.next_bundle)) {
                 self.input.extend_from_slice(stream);
