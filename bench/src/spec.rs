@@ -1,6 +1,7 @@
 //! What to run.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -84,6 +85,8 @@ pub struct Spec {
     pub drop: f64,
     /// How long a frame takes to reach the switch's controller.
     pub controller_ms: f64,
+    /// Where to write a pcap file of each node's frames.
+    pub pcap: Option<PathBuf>,
     /// How long to run before measuring.
     pub warmup: f64,
     /// How long to measure.
@@ -107,6 +110,7 @@ impl Default for Spec {
             pacing: None,
             drop: 0.0,
             controller_ms: 1.0,
+            pcap: None,
             warmup: 0.5,
             seconds: 2.0,
         }
@@ -206,7 +210,7 @@ impl Spec {
     /// busy, and no more, since the rest would only wait in queues.
     pub(crate) fn pacing(&self, group: &Group) -> Pacing {
         const FRAMES: usize = 1024;
-        const BYTES: usize = 512 << 10;
+        const BYTES: usize = 384 << 10;
         const REQUESTS: usize = 8192;
         self.pacing.unwrap_or_else(|| {
             let fitting = BYTES / self.request_bytes.max(self.reply_bytes).max(1);

@@ -40,6 +40,7 @@ pub struct Backoff {
     // All in nanoseconds.
     least: u64,
     usual: u64,
+    first: u64,
     wait: u64,
     due: Time,
 }
@@ -51,26 +52,30 @@ impl Backoff {
     /// A stopped timer that never waits less than `least`.
     pub fn new(least: Duration) -> Self {
         let least = least.as_nanos() as u64;
-        Self { least, usual: 0, wait: least, due: Time::NEVER }
+        Self { least, usual: 0, first: least, wait: least, due: Time::NEVER }
     }
 
     /// Stops the timer. The next wait is a first one.
     #[inline]
     pub fn reset(&mut self) {
-        self.wait = self.bounded(3 * self.usual);
+        self.wait = self.bounded(self.first);
         self.due = Time::NEVER;
     }
 
     /// Stops the timer because what it waited for has come, and learns from how long that took.
     ///
-    /// The time counts from the last repeat. That is exact if the first message was lost, so loss
-    /// never lengthens the wait, and too short if it was only slow, which later answers put right.
+    /// After a repeat there is no telling which copy was answered, so nothing is learnt. The next
+    /// first wait is a quarter longer, until a slow answer shows. Doubling it, as TCP does, would
+    /// run away where half the exchanges lose a frame.
     #[inline]
     pub fn answered(&mut self, now: Time) {
-        if self.due != Time::NEVER {
+        if self.wait > self.bounded(self.first) {
+            self.first = self.bounded(self.first) * 5 / 4;
+        } else if self.due != Time::NEVER {
             // A node that was itself asleep past the deadline learns no more than the wait.
             let took = (now.0 + self.wait).saturating_sub(self.due.0).min(self.wait);
             self.usual = (3 * self.usual + took) / 4;
+            self.first = 3 * self.usual;
         }
         self.reset();
     }
@@ -155,8 +160,10 @@ mod tests {
     }
 
     #[test]
-    fn losing_every_first_message_does_not_lengthen_the_wait() {
+    fn a_long_outage_is_forgotten_after_one_prompt_answer() {
         let (mut timer, mut now) = (Backoff::new(Duration::from_millis(4)), 0);
-        assert!((0..40).all(|_| exchange(&mut timer, &mut now, 5) == 1));
+        assert!(exchange(&mut timer, &mut now, 5000) > 40);
+        assert_eq!(exchange(&mut timer, &mut now, 1), 0);
+        assert_eq!(timer.poll(ms(now)).1, ms(now + 4));
     }
 }
