@@ -209,7 +209,7 @@ impl Spec {
     /// The load of all clients together. By default enough frames are in flight to keep every node
     /// busy, and no more, since the rest would only wait in queues.
     pub(crate) fn pacing(&self, group: &Group) -> Pacing {
-        const FRAMES: usize = 1024;
+        const FRAMES: usize = 640;
         const BYTES: usize = 384 << 10;
         const REQUESTS: usize = 8192;
         self.pacing.unwrap_or_else(|| {

@@ -15,7 +15,7 @@
 #include <rte_mbuf.h>
 
 /* A multiple of 8, because ice's vector paths round the count down to one. */
-#define SHIM_BURST 32
+#define SHIM_BURST 64
 
 /* Buffers, with the place and the length of each one's data. */
 struct shim_burst {

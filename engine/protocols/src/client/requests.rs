@@ -14,6 +14,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::{SubmitError, Ticket};
 
+/// With fewer bundles than this unfinished, a request never waits for others to fill its bundle.
+const BACKED_UP: u64 = 128;
+
 struct Packed {
     /// The bundle is needed until this many requests have finished.
     needed_until: u64,
@@ -180,26 +183,32 @@ impl Requests {
         is_news
     }
 
-    /// Queues up to a batch of the requests that wait. It never waits for more to fill a bundle.
+    /// Queues up to a batch of the requests that wait.
     #[inline]
     pub fn queue_waiting(&mut self, sink: &mut Sink<'_>) {
-        if self.next == self.bundles.end() {
-            self.close();
-        }
         let mut budget = self.group.batch;
-        while budget > 0
-            && let Some((packed, _)) = self.bundles.get(self.next)
-        {
+        loop {
+            if self.next == self.bundles.end() && !self.is_backed_up() {
+                self.close();
+            }
+            let Some((packed, _)) = self.bundles.get(self.next) else { return };
+            if budget == 0 {
+                return sink.wake_at(sink.now());
+            }
             budget = budget.saturating_sub(usize::from(packed.requests).max(1));
             self.outgoing.push(self.next);
             self.next += 1;
-            if self.next == self.bundles.end() && budget > 0 {
-                self.close();
-            }
         }
-        if self.next < self.bundles.end() || !self.open.is_empty() {
-            sink.wake_at(sink.now());
-        }
+    }
+
+    /// Whether so many bundles are under way that the open one would only join a queue. It goes on
+    /// filling then, unless it holds the end of a request that they wait for.
+    #[inline]
+    fn is_backed_up(&self) -> bool {
+        let before_open = self.submitted - self.open_requests as u64;
+        let newest = self.bundles.get(self.bundles.end().wrapping_sub(1));
+        self.bundles.end() - self.bundles.first() >= BACKED_UP
+            && newest.is_some_and(|(packed, _)| packed.needed_until <= before_open)
     }
 
     /// Whether any bundle is queued.

@@ -1,7 +1,7 @@
 //! A session's limits, and its end.
 
 use chelate_core::wire::Kind;
-use chelate_core::{ClientId, MAX_MESSAGE_BYTES};
+use chelate_core::{ClientId, Count, MAX_MESSAGE_BYTES};
 use chelate_protocols::client::{RequestError, SubmitError};
 use chelate_protocols::unreplicated;
 use chelate_sim::{Command, Ending};
@@ -67,5 +67,20 @@ fn a_request_that_needs_more_frames_than_a_session_has_is_too_large_and_not_kept
     let largest = script.submit(Command { request_bytes: most, ..Command::default() });
     script.cluster.settle()?;
     assert!(script.has_reply(largest));
+    Ok(())
+}
+
+#[test]
+fn requests_share_bundles_only_once_many_are_unfinished() -> Outcome {
+    let mut script = Script::new(chelate_protocols::paxos::PROTOCOL);
+    script.rule(|_| chelate_sim::Fate::Hold);
+    for _ in 0..140 {
+        script.write(MOMENT / 20)?;
+    }
+    assert_eq!(script.count(CLIENT, Count::Bundles), 128);
+    script.lose(|_| false);
+    script.release();
+    script.heal()?;
+    assert_eq!(script.count(CLIENT, Count::Bundles), 129);
     Ok(())
 }

@@ -191,9 +191,14 @@ fn slot_bytes(mtu: usize) -> u16 {
     (((mtu + ETHERNET_BYTES).div_ceil(64) | 1) * 64) as u16
 }
 
-/// Larger rings carry no more, since the backlog takes the peaks, and they fall out of the caches.
+/// A ring that holds a whole batch lets a replica that is behind take more in a turn than the
+/// others, and so catch up. Larger ones carry no more, and with many links memory counts.
 fn log2_slots(links: usize) -> u8 {
-    if links <= 32 { 8 } else { 7 }
+    match links {
+        ..=8 => 9,
+        9..=32 => 8,
+        _ => 7,
+    }
 }
 
 fn unusable(dir: &Path, error: io::Error) -> DpdkError {
