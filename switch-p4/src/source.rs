@@ -11,6 +11,8 @@ pub struct Source {
 }
 
 impl Source {
+    /// The name under which a switch loads the program.
+    pub const NAME: &str = "chelate";
     /// The file that includes the others.
     pub const MAIN: &str = "chelate.p4";
 
@@ -29,6 +31,17 @@ impl Source {
                 "wire.p4"
             ),
         }
+    }
+
+    /// The program with one change, for tests that a fault is caught.
+    ///
+    /// # Panics
+    /// Unless the text that is replaced occurs once.
+    pub fn changed(mut self, old: &str, new: &str) -> Self {
+        let occurrences: usize = self.files.iter().map(|(_, text)| text.matches(old).count()).sum();
+        assert_eq!(occurrences, 1, "occurrences of `{old}`");
+        self.files.iter_mut().for_each(|(_, text)| *text = text.replace(old, new));
+        self
     }
 
     /// The text of the file with this name.

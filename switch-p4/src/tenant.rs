@@ -9,6 +9,7 @@ use chelate_protocols::ledger::Link;
 use chelate_protocols::{Protocol, nopaxos, switchbft};
 use etherparse::UdpHeader;
 
+use crate::write::number;
 use crate::{Entry, Match, Member, Port, Write};
 
 /// The groups that the program has room for.
@@ -81,8 +82,7 @@ pub struct Address {
 
 impl Address {
     fn numbers(&self) -> (u64, u64, u64) {
-        let mac = self.mac.iter().fold(0, |mac, &byte| mac << 8 | u64::from(byte));
-        (mac, self.socket.ip().to_bits().into(), self.socket.port().into())
+        (number(&self.mac), self.socket.ip().to_bits().into(), self.socket.port().into())
     }
 }
 

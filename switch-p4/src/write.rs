@@ -49,7 +49,7 @@ pub struct Entry {
 }
 
 /// What one field of a key must be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     /// This value.
     Exact(u64),
@@ -69,4 +69,9 @@ pub struct Member {
     pub port: Port,
     /// What tells it from the other copies: the replica's number.
     pub replication_id: u16,
+}
+
+/// The number that big-endian bytes spell.
+pub(crate) fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }

@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use self::code::{Array, Choice, Code, mask};
+use self::code::{Array, Choice, Code, Table, mask};
 use self::pass::{Memory, Pass};
 use crate::{Entry, Match, Member, Port, Source, Write};
 
@@ -130,12 +130,25 @@ impl Chip {
         Ok(self.memory.counters[find(&self.code.counters, name, index)?][index])
     }
 
-    fn insert(&mut self, entry: &Entry) -> Result<(), Refusal> {
-        let name = entry.table;
+    /// Sets a counter's cell.
+    pub fn set_counter(&mut self, name: &str, index: usize, packets: u64) -> Result<(), Refusal> {
+        self.memory.counters[find(&self.code.counters, name, index)?][index] = packets;
+        Ok(())
+    }
+
+    /// Deletes all of a table's entries.
+    pub fn clear_table(&mut self, name: &str) -> Result<(), Refusal> {
+        self.table(name).map(|table| table.entries.clear())
+    }
+
+    fn table(&mut self, name: &str) -> Result<&mut Table, Refusal> {
         let mut tables = self.code.tables.iter_mut();
-        let Some(table) = tables.find(|table| table.name == name && !table.is_constant) else {
-            refuse!("no table {name} can be written");
-        };
+        let found = tables.find(|table| table.name == name && !table.is_constant);
+        found.ok_or_else(|| Refusal(format!("no table {name} can be written")))
+    }
+
+    fn insert(&mut self, entry: &Entry) -> Result<(), Refusal> {
+        let (name, table) = (entry.table, self.table(entry.table)?);
         let mut actions = table.actions.iter();
         let Some(action) = actions.position(|(action, only)| action.name == entry.action && !only)
         else {

@@ -4,31 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chelate_core::wire::{Frame, Header, Kind};
-use chelate_core::{Digest, Endpoint, Group, Keys, NodeId, Secret, Slot, Time, Wire};
+use chelate_core::{Digest, Endpoint, Group, Keys, NodeId, Secret, Slot, Time};
 use chelate_protocols::ledger::Link;
 use chelate_protocols::switchbft::{self, Row, Switch};
 use chelate_protocols::{Blueprint, Protocol, Settings, nopaxos, paxos, pbft};
+use chelate_switch_p4::conformance::{Landmarks, Outbox, Traffic};
 use chelate_switch_p4::interpreter::Chip;
 use chelate_switch_p4::{GROUPS, Mode, REPLICAS, ROWS, STEPS, Source, Write};
 
-use crate::rig::{self, CABLED, Deliveries, Rig, SECRET};
-use crate::traffic::{Landmarks, Traffic};
+use crate::rig::{self, CABLED, Rig, SECRET};
 
 const SEEDS: u64 = 70;
 /// The frames for each group and seed.
 const FRAMES: u64 = 1500;
 /// Slots at which some 32-bit value wraps, signed or unsigned: a position, or a slot's low half.
 const EDGES: [u64; 7] = [0, 1 << 29, 1 << 30, 3 << 29, 1 << 31, 1 << 32, 6 << 32];
-
-#[derive(Default)]
-struct Outbox(Deliveries);
-
-impl Wire for Outbox {
-    fn frame(&mut self, hop: NodeId, len: usize) -> Option<&mut [u8]> {
-        self.0.push((hop, vec![0; len]));
-        self.0.last_mut().map(|(_, frame)| &mut frame[..])
-    }
-}
 
 /// One group, in the chip and in software.
 struct Pair {
@@ -206,7 +196,7 @@ fn deliberate_faults_in_the_source_are_caught() {
         ("anyone may say FINAL", "(_, KIND_RESERVED, _, _, _) : become(FORBIDDEN);", ""),
     ];
     for (name, old, new) in faults {
-        let source = rig::changed(old, new);
+        let source = Source::shipped().changed(old, new);
         assert!((0..SEEDS).any(|seed| compare(&source, seed).is_err()), "missed: {name}");
     }
 }

@@ -5,7 +5,7 @@ use chelate_core::{NodeId, Slot, Time};
 use chelate_protocols::ledger::Link;
 use chelate_protocols::switchbft;
 use chelate_switch_p4::interpreter::{Chip, Fault};
-use chelate_switch_p4::{Entry, GROUPS, Match, Mode, Write};
+use chelate_switch_p4::{Entry, GROUPS, Match, Mode, Source, Write};
 
 use crate::rig::{self, Rig};
 
@@ -29,7 +29,8 @@ fn unknown_constructs_are_refused() {
         ("hdr.about.slot_lo, hdr.about.slot_hi);", "md.next, md.next);", "overlap"),
     ];
     for (old, new, reason) in cases {
-        let refusal = Chip::load(&rig::changed(old, new), 0).err().expect(new).to_string();
+        let refusal =
+            Chip::load(&Source::shipped().changed(old, new), 0).err().expect(new).to_string();
         assert!(refusal.contains(reason), "{new}: {refusal}");
     }
 }
@@ -47,7 +48,7 @@ fn what_a_chip_cannot_do_is_a_fault() {
     let group = rig::group(switchbft::PROTOCOL, 1, 3, 8);
     let rig = Rig::new(&mut rig::shipped(), Mode::SwitchBft, &group, Link::default());
     for (old, new, fault) in cases {
-        let mut chip = Chip::load(&rig::changed(old, new), 0).unwrap();
+        let mut chip = Chip::load(&Source::shipped().changed(old, new), 0).unwrap();
         let mut writes = rig.tenant.set_up(Link::default());
         writes.retain(|write| !matches!(write, Write::Register { value: 0, .. }));
         let refused = writes.iter().filter(|write| chip.write(write).is_err()).count();

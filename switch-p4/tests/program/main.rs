@@ -6,4 +6,3 @@ mod interpreter;
 mod network;
 mod rig;
 mod simulation;
-mod traffic;

@@ -3,13 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
-use chelate_core::wire::{HEADER_BYTES, Header};
 use chelate_core::{Group, NodeId, Secret, Slot, Time};
 use chelate_protocols::ledger::Link;
 use chelate_protocols::{Blueprint, Medium, Protocol, Settings};
+pub use chelate_switch_p4::conformance::{frame, udp};
 use chelate_switch_p4::interpreter::{Chip, Fault};
 use chelate_switch_p4::{Address, Mode, Port, Source, Station, Tenant, Write};
-use etherparse::{LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use etherparse::{LinkSlice, NetSlice, SlicedPacket, TransportSlice};
 
 pub const SECRET: Secret = Secret([7; 32]);
 pub const CABLED: Medium = Medium { proves_sender: true, always_switched: true };
@@ -99,15 +99,6 @@ pub fn shipped() -> Chip {
     Chip::load(&Source::shipped(), 1).unwrap()
 }
 
-/// The program with one change. The text that is replaced must occur once.
-pub fn changed(old: &str, new: &str) -> Source {
-    let mut source = Source::shipped();
-    let occurrences: usize = source.files.iter().map(|(_, text)| text.matches(old).count()).sum();
-    assert_eq!(occurrences, 1, "occurrences of `{old}`");
-    source.files.iter_mut().for_each(|(_, text)| *text = text.replace(old, new));
-    source
-}
-
 pub fn write(chip: &mut Chip, writes: &[Write]) {
     writes.iter().for_each(|write| chip.write(write).unwrap());
 }
@@ -133,21 +124,4 @@ pub fn address(group: &Group, node: NodeId) -> Address {
     let ([hi, lo], number) = (node.0.to_be_bytes(), group.number as u8);
     let socket = SocketAddrV4::new(Ipv4Addr::new(127, number, hi, lo), 7000 + node.0);
     Address { mac: [2, 0, 0, number, hi, lo], socket }
-}
-
-pub fn udp(from: Address, to: Address, payload: &[u8]) -> Vec<u8> {
-    let mut packet = Vec::new();
-    PacketBuilder::ethernet2(from.mac, to.mac)
-        .ipv4(from.socket.ip().octets(), to.socket.ip().octets(), 64)
-        .udp(from.socket.port(), to.socket.port())
-        .write(&mut packet, payload)
-        .unwrap();
-    packet
-}
-
-/// A frame without a MAC.
-pub fn frame(group: &Group, header: &Header, body: &[u8]) -> Vec<u8> {
-    let mut head = [0; HEADER_BYTES];
-    header.write(group, body.len(), &mut head);
-    [&head, body].concat()
 }

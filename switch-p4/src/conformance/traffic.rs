@@ -8,15 +8,17 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::rig;
-
 /// What the generator aims at.
 pub struct Landmarks {
+    /// The checkpoint that the window starts after.
     pub base: Slot,
+    /// The last slot given out.
     pub last: Slot,
+    /// The last slot locked as a no-op.
     pub last_no_op: Slot,
 }
 
+/// An endless sequence of frames for one group, malformed and forged ones among them.
 pub struct Traffic {
     rng: SmallRng,
     group: Arc<Group>,
@@ -27,6 +29,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// The sequence of this seed.
     pub fn new(group: &Arc<Group>, seed: u64) -> Self {
         let rng = SmallRng::seed_from_u64(seed);
         Self { rng, group: group.clone(), campaign: None, silent: NodeId(0) }
@@ -46,7 +49,7 @@ impl Traffic {
         let most = self.group.body_bytes();
         let length = self.pick(&[0, 0, 1, 31, 32, 33, 64, 64, 64, 200, 200, 200, most, most + 1]);
         let body = self.bytes(length);
-        let mut frame = rig::frame(&self.group, &header, &body);
+        let mut frame = super::frame(&self.group, &header, &body);
         if self.group.links.mac {
             frame.extend(self.bytes(FRAME_TAG_BYTES));
         }
