@@ -4,8 +4,8 @@
 //! A [`Tenant`] is a group's place on the chip, and gives the [`Write`]s that set it up and move
 //! its window. A controller sends those to a switch, and a test to an [`interpreter::Chip`].
 //!
-//! A [`Cabling`] makes a tenant from a `cluster.toml`. The feature `tofino` adds the controller, and
-//! a stand-in for a switch that tests it.
+//! A [`Cabling`] makes a tenant from a `cluster.toml`. The feature `tofino` adds the controller,
+//! and a stand-in for a switch that tests it.
 
 #![forbid(unsafe_code)]
 

@@ -46,6 +46,8 @@ pub struct Round {
     pub replicas: usize,
     /// The slot that the group started after.
     pub start: Slot,
+    /// The checkpoint that its window had moved past by the end.
+    pub base: Slot,
     /// The frames sent, including the one that made a difference.
     pub sent: u64,
     /// The frames that came back.
@@ -120,7 +122,8 @@ impl Switch<'_> {
         let group = pair.tenant.group().clone();
         let mut traffic = Traffic::new(&group, seed);
         let (protocol, difference) = (protocol.name, None);
-        let mut round = Round { protocol, replicas, start, sent: 0, received: 0, difference };
+        let mut round =
+            Round { protocol, replicas, start, base: start, sent: 0, received: 0, difference };
         for step in 1..=FRAMES {
             self.go_on()?;
             let (_, bytes) = traffic.next(&pair.landmarks);
@@ -130,7 +133,7 @@ impl Switch<'_> {
             }
             let expected = pair.in_software(&mut self.driver, header, &bytes, Time(step))?;
             let received = pair.in_chip(&bytes, expected.len())?;
-            round.sent += 1;
+            (round.sent, round.base) = (round.sent + 1, pair.landmarks.base);
             round.received += received.len() as u64 - u64::from(received.contains(&pair.fence));
             round.difference = pair.compare(&bytes, received, expected);
             if round.difference.is_some() {

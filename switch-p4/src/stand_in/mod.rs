@@ -1,4 +1,4 @@
-//! A stand-in for a switch, for tests of the controller: the interpreter behind a BF Runtime server.
+//! A stand-in for a switch, to test the controller: the interpreter behind a BF Runtime server.
 //!
 //! It checks each request's names and widths against the compiler's schema. Like the real server,
 //! it refuses to add an entry that exists or to change one that does not, and gives a counter's

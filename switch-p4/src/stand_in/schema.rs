@@ -10,23 +10,24 @@ use super::proto::{DataField, KeyField, TableData, TableKey};
 use crate::write::number;
 use crate::{Match, SCHEMA};
 
-/// The driver's own tables, which are in no program's schema, with the fields that a controller uses.
+/// The driver's own tables, which no program's schema has, with the fields that a controller uses.
 pub static FIXED: LazyLock<String> = LazyLock::new(|| {
-    let table = |id: u32,
-                 name: &str,
-                 (key, key_type): (&str, &str),
-                 data: &[(&str, &str, bool)]| {
-        let field = |(id, &(name, kind, repeated)): (u32, &(&str, &str, bool))| {
-            let field =
-                json!({"id": id, "name": name, "repeated": repeated, "type": {"type": kind}});
-            json!({"mandatory": false, "read_only": false, "singleton": field})
+    let table =
+        |id: u32, name: &str, (key, key_type): (&str, &str), data: &[(&str, &str, bool)]| {
+            let field = |(id, &(name, kind, repeated)): (u32, &(&str, &str, bool))| {
+                let field =
+                    json!({"id": id, "name": name, "repeated": repeated, "type": {"type": kind}});
+                json!({"mandatory": false, "read_only": false, "singleton": field})
+            };
+            let key = json!({
+                "id": 1, "name": key, "mandatory": true, "match_type": "Exact",
+                "type": {"type": key_type}
+            });
+            let data: Vec<Value> = (1..).zip(data).map(field).collect();
+            json!({
+                "id": id, "name": name, "table_type": "Fixed", "size": 0, "key": [key], "data": data
+            })
         };
-        let key = json!({
-            "id": 1, "name": key, "mandatory": true, "match_type": "Exact", "type": {"type": key_type}
-        });
-        let data: Vec<Value> = (1..).zip(data).map(field).collect();
-        json!({"id": id, "name": name, "table_type": "Fixed", "size": 0, "key": [key], "data": data})
-    };
     let port = [
         ("$SPEED", "string", false),
         ("$FEC", "string", false),

@@ -1,4 +1,4 @@
-//! `cluster.toml`: a group whose machines are cabled to a Tofino. `docs/tofino.md` lists the fields.
+//! `cluster.toml`: a group whose machines are cabled to a Tofino. `docs/tofino.md` has the fields.
 
 mod check;
 mod port;

@@ -23,8 +23,10 @@ pub struct SwitchPort {
 /// A cage on the front panel and a channel in it, written as `1/0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FrontPort {
-    cage: u16,
-    channel: u8,
+    /// The cage, as the panel numbers it.
+    pub cage: u16,
+    /// The channel, which is 0 unless the cage is broken out.
+    pub channel: u8,
 }
 
 impl FromStr for FrontPort {
