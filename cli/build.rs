@@ -13,7 +13,7 @@ fn main() {
     println!("cargo::rustc-env=CHELATE_COMMIT={}", commit.as_deref().unwrap_or("unknown"));
     // The commit changes with the reflog, and whether the tree is clean with the sources.
     let reflog = git(&["rev-parse", "--git-path", "logs/HEAD"]);
-    let watched = ["src", "../bench/src", "../dpdk-shim/src", "../engine"]
+    let watched = ["src", "../bench/src", "../dpdk-shim/src", "../engine", "../switch-p4"]
         .into_iter()
         .chain(reflog.as_deref());
     for path in watched.filter(|path| std::path::Path::new(path).exists()) {

@@ -13,23 +13,32 @@ use crate::error::Doing;
 pub(crate) struct Crew(Vec<Worker>);
 
 struct Worker {
+    /// The command that started it.
+    name: String,
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
 }
 
 impl Crew {
-    pub fn start(command: &mut Command, count: usize) -> Result<Self, BenchError> {
+    /// Starts a worker for each of `commands`, with `local` where that is `None`.
+    pub fn start(local: &mut Command, commands: Vec<Option<Command>>) -> Result<Self, BenchError> {
         let mut crew = Self(Vec::new());
-        for _ in 0..count {
+        for mut command in commands {
+            let command = command.as_mut().unwrap_or(local);
             let mut child = command
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .spawn()
-                .doing("start a worker process")?;
+                .doing(format!("start a worker process with {:?}", command.get_program()))?;
             let (input, output) =
                 child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-            crew.0.push(Worker { child, input, output: BufReader::new(output) });
+            crew.0.push(Worker {
+                name: format!("{command:?}"),
+                child,
+                input,
+                output: BufReader::new(output),
+            });
         }
         Ok(crew)
     }
@@ -54,7 +63,8 @@ impl Worker {
         if self.output.read_line(&mut line).doing("hear a worker")? == 0 {
             let status = self.child.wait().doing("wait for a worker")?;
             return Err(BenchError::Worker(format!(
-                "a worker process ended during the run ({status})"
+                "a worker process ended during the run ({status}): {}",
+                self.name
             )));
         }
         serde_json::from_str::<Result<A, String>>(&line)

@@ -3,6 +3,7 @@
 //! A [`Spec`] says what to run. [`Run::plan`] checks it and places the nodes, and [`Run::execute`]
 //! starts fresh processes that each [`serve`] their part, and returns a [`Report`].
 
+mod cluster;
 mod control;
 mod crew;
 mod echo;
@@ -17,6 +18,7 @@ mod spec;
 mod warnings;
 mod worker;
 
+pub use cluster::Cluster;
 pub use echo::Echo;
 pub use error::BenchError;
 pub use load::{Load, Pacing};

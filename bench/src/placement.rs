@@ -5,6 +5,7 @@ use std::fmt;
 use chelate::{Blueprint, Core, NodeId, Route, Seal, SettingsError};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Host;
 use crate::{Spec, Transport};
 
 /// The loops of each process.
@@ -20,6 +21,9 @@ pub(crate) struct Seat {
 
 impl Placement {
     pub fn new(spec: &Spec, blueprint: &Blueprint, cores: &[usize]) -> Result<Self, SettingsError> {
+        if let Some(cluster) = &spec.cluster {
+            return Ok(Self(cluster.hosts.iter().map(|host| seats(host, blueprint)).collect()));
+        }
         let mut nodes = blueprint.nodes();
         // In the order that a request visits them, so that one turn takes it as far as it can go.
         nodes.sort_by_key(|node| (node.client().is_none(), node.replica()));
@@ -73,6 +77,13 @@ impl Placement {
             .map(|seats| seats.iter().flat_map(|seat| seat.nodes.clone()).collect())
             .collect()
     }
+}
+
+/// The loops of a cluster's NIC, on the cores that it names.
+fn seats(host: &Host, blueprint: &Blueprint) -> Vec<Seat> {
+    let cores = host.cores.iter().map(|&id| Core::Own(id)).chain([Core::Shared]);
+    let loops = balance(&host.nodes, host.cores.len(), blueprint);
+    loops.into_iter().zip(cores).map(|(nodes, core)| Seat { core, nodes }).collect()
 }
 
 /// Deals the nodes to at most `most` loops, in runs of about equal work. Neighbours on a request's

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::control::Sample;
 use crate::load::{Progress, latency_histogram};
 use crate::warnings::warnings;
-use crate::{Pacing, Run, Transport};
+use crate::{Cluster, Pacing, Run, Transport};
 
 /// The results of one run, as `--json` prints them. `docs/benchmark.md` defines each field.
 #[derive(Clone, Debug, Serialize)]
@@ -21,7 +21,7 @@ pub struct Report {
     pub transport: Transport,
     /// The same in more detail, such as `memif`.
     pub link: String,
-    /// `software`, or `none` where no frame crossed a switch.
+    /// `software`, `tofino`, or `none` where no frame crossed a switch.
     pub switch: &'static str,
     /// Whether the protocol's trusted hardware was imitated.
     pub emulated: bool,
@@ -202,10 +202,16 @@ impl Report {
                 (Transport::Ring, _) => "in-process rings".into(),
                 (Transport::Udp, _) if spec.offload => "loopback with GSO and GRO".into(),
                 (Transport::Udp, _) => "loopback without offloads".into(),
-                (Transport::Dpdk, None) => "memif".into(),
+                (Transport::Dpdk, None) => {
+                    spec.cluster.as_ref().map_or("memif".into(), Cluster::link)
+                }
                 (Transport::Dpdk, Some(nic)) => nic.to_string(),
             },
-            switch: if group.links.route == Route::Direct { "none" } else { "software" },
+            switch: match (group.links.route, &spec.cluster) {
+                (Route::Direct, _) => "none",
+                (_, None) => "software",
+                (_, Some(_)) => "tofino",
+            },
             emulated: run.blueprint.protocol().emulated,
             replicas: group.quorums.n,
             load: spec.pacing(group),
@@ -227,7 +233,11 @@ impl Report {
                 client: busy(|node| node.client().is_some()).sum(),
             },
             placement: run.assignment.placement.to_string(),
-            authentication: run.blueprint.authentication(),
+            authentication: run.blueprint.authentication()
+                + match &spec.cluster {
+                    Some(cluster) if cluster.is_weakened => " (weakened: nodes share a port)",
+                    _ => "",
+                },
             frames_per_request: per(Count::FramesSent, completed),
             requests_per_bundle: per(Count::BundledRequests, counters.events[Count::Bundles]),
             requests_per_batch: per(Count::BatchedRequests, counters.events[Count::Batches]),

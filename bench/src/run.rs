@@ -86,6 +86,7 @@ impl Run {
     }
 
     /// Runs it in fresh processes, each started by `worker`, which must lead to [`serve`](crate::serve).
+    /// On a cluster, a NIC's command takes the place of `worker`'s program.
     pub fn execute(
         &self,
         worker: &mut Command,
@@ -105,7 +106,9 @@ impl Run {
             .prefix("chelate-")
             .tempdir()
             .doing("make a directory under TMPDIR")?;
-        let mut crew = Crew::start(worker, self.processes())?;
+        let remote = |process| self.spec().cluster.as_ref()?.command(process, worker);
+        let commands = (0..self.processes()).map(remote).collect();
+        let mut crew = Crew::start(worker, commands)?;
         let bound: Vec<Addresses> = crew
             .ask(|process| Assignment { scratch: scratch.path().into(), ..self.part(process) })?;
         let addresses = bound.concat();

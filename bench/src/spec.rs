@@ -12,7 +12,7 @@ use chelate::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{BenchError, Echo, Load, Pacing};
+use crate::{BenchError, Cluster, Echo, Load, Pacing};
 
 /// Each client has a histogram, and on memif a link.
 const MOST_CLIENTS: usize = 1024;
@@ -75,6 +75,8 @@ pub struct Spec {
     pub nic: Option<Device>,
     /// A second port, cabled to that one, for the software switch.
     pub switch_nic: Option<Device>,
+    /// The machines and the Tofino to run on, in place of this machine.
+    pub cluster: Option<Cluster>,
     /// The length of a request.
     pub request_bytes: usize,
     /// The length of a reply.
@@ -105,6 +107,7 @@ impl Default for Spec {
             port: None,
             nic: None,
             switch_nic: None,
+            cluster: None,
             request_bytes: 128,
             reply_bytes: 128,
             pacing: None,
@@ -200,7 +203,8 @@ impl Spec {
         if let Some((_, field, cure)) = rules.into_iter().find(|(holds, ..)| !holds) {
             return Err(SettingsError::new(field, cure).into());
         }
-        if on(Transport::Dpdk) {
+        // A cluster's workers may be other builds than this one.
+        if on(Transport::Dpdk) && self.cluster.is_none() {
             dpdk::available()?;
         }
         Ok(())

@@ -22,6 +22,11 @@ pub(crate) fn warnings(
     let mut warn = |applies: bool, text: String| warnings.extend(applies.then_some(text));
 
     warn(report.completed == 0, "no request completed while the run measured".into());
+    warn(
+        spec.cluster.is_some() && !report.is_sound(),
+        "each run needs a switch with no state: start `chelate tofino CONFIG --reset` before it"
+            .into(),
+    );
     warn(report.failed > 0, format!("{} requests got a wrong reply or none", report.failed));
     warn(!report.states_agree, "the replicas did not end with the same history and state".into());
     if let Pacing::Rate(rate) = report.load {

@@ -126,6 +126,9 @@ pub(crate) fn dpdk_plan(assignment: &Assignment, blueprint: &Blueprint) -> Plan 
     let Assignment { spec, placement, process, scratch, .. } = assignment;
     let loops: Vec<Vec<NodeId>> =
         placement.0[*process].iter().map(|seat| seat.nodes.clone()).collect();
+    if let Some(cluster) = &spec.cluster {
+        return Plan { mtu: spec.settings.mtu, loops, fabric: cluster.fabric(*process) };
+    }
     let switch_nic = |node: NodeId| spec.switch_nic.as_ref().filter(|_| node == NodeId::SWITCH);
     let ip = |node| NIC_ADDRESSES[usize::from(switch_nic(node).is_some())];
     let fabric = match switch_nic(loops[0][0]).or(spec.nic.as_ref()) {

@@ -11,9 +11,8 @@ use chelate::transport::dpdk::Device;
 use chelate::{HashKind, Protocol, Registry, Settings};
 use chelate_bench::{Pacing, Recorder, Report, Run, Spec, Transport, Watcher};
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::{output, select};
+use crate::{cabling, interruption, output, select};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Workload {
@@ -106,9 +105,30 @@ pub struct Arguments {
     /// A second port, cabled to the first, for the software switch
     #[arg(long, value_name = "DEVICE", help_heading = "Network")]
     switch_nic: Option<Device>,
+    /// Run this config's group on its machines, through a Tofino that `chelate tofino` controls
+    #[arg(
+        long,
+        value_name = "CONFIG",
+        help_heading = "Network",
+        conflicts_with_all = [
+            "protocol", "replicas", "batch", "clients", "transport", "mtu", "controller_ms",
+            "processes", "placement", "no_offload", "port", "nic", "switch_nic",
+        ]
+    )]
+    cluster: Option<PathBuf>,
 }
 
 impl Arguments {
+    fn specs(&self, registry: &Registry) -> anyhow::Result<Vec<Spec>> {
+        if let Some(path) = &self.cluster {
+            let cabling = cabling(path, registry)?;
+            let spec = self.spec(cabling.blueprint().protocol(), false);
+            return Ok(vec![spec.on_cluster(cabling.config())]);
+        }
+        let protocols = select(&self.protocol, registry)?;
+        Ok(protocols.iter().map(|protocol| self.spec(protocol, protocols.len() > 1)).collect())
+    }
+
     /// In a comparison, a single server stays one whatever `--replicas` says.
     fn spec(&self, protocol: &Protocol, is_compared: bool) -> Spec {
         let Self { workload: Workload::Echo, clients, mtu, batch, bundle, hash, .. } = *self;
@@ -131,6 +151,7 @@ impl Arguments {
             port: self.port,
             nic: self.nic.clone(),
             switch_nic: self.switch_nic.clone(),
+            cluster: None,
             request_bytes: self.request_bytes,
             reply_bytes: self.reply_bytes,
             pacing: self.rate.map(Pacing::Rate).or(self.in_flight.map(Pacing::InFlight)),
@@ -159,9 +180,9 @@ impl Watcher for Console {
 }
 
 pub fn run(arguments: &Arguments, registry: &Registry, json: bool) -> anyhow::Result<()> {
-    let protocols = select(&arguments.protocol, registry)?;
-    let plan = |protocol| Run::plan(arguments.spec(protocol, protocols.len() > 1), registry);
-    let runs: Vec<Run> = protocols.iter().map(plan).collect::<Result<_, _>>()?;
+    let plan = |spec| Run::plan(spec, registry);
+    let runs: Vec<Run> =
+        arguments.specs(registry)?.into_iter().map(plan).collect::<Result<_, _>>()?;
     let recorder = arguments
         .out
         .as_deref()
@@ -172,10 +193,7 @@ pub fn run(arguments: &Arguments, registry: &Registry, json: bool) -> anyhow::Re
     }
 
     let bar = output::progress(runs.iter().map(|run| run.duration().as_millis() as u64).sum());
-    let mut console = Console { bar, interrupted: Arc::default() };
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, console.interrupted.clone())?;
-    }
+    let mut console = Console { bar, interrupted: interruption()? };
     let mut worker = Command::new(std::env::current_exe()?);
     worker.arg("worker");
 
@@ -198,7 +216,7 @@ pub fn run(arguments: &Arguments, registry: &Registry, json: bool) -> anyhow::Re
 
     // The runs that finished are shown even if a later one did not.
     if !json && !reports.is_empty() {
-        eprintln!("{}\n", setting(&reports[0], arguments));
+        eprintln!("{}\n", setting(&reports[0], runs[0].spec()));
         table(&reports)?;
     }
     for report in &reports {
@@ -212,14 +230,16 @@ pub fn run(arguments: &Arguments, registry: &Registry, json: bool) -> anyhow::Re
     Ok(())
 }
 
-fn setting(report: &Report, arguments: &Arguments) -> String {
-    let Arguments { request_bytes, reply_bytes, mtu, seconds, .. } = arguments;
+fn setting(report: &Report, spec: &Spec) -> String {
+    let Spec { request_bytes, reply_bytes, settings: Settings { mtu, .. }, seconds, .. } = spec;
+    let switch =
+        if spec.cluster.is_some() { "The switch is a Tofino" } else { "Any switch is software" };
     let load = match report.load {
         Pacing::InFlight(most) => format!("{most} in flight"),
         Pacing::Rate(rate) => format!("{rate} requests a second offered"),
     };
     format!(
-        "{} ({}), MTU {mtu}; {request_bytes} B requests, {reply_bytes} B replies, {load}; {seconds} s each. Any switch is software.",
+        "{} ({}), MTU {mtu}; {request_bytes} B requests, {reply_bytes} B replies, {load}; {seconds} s each. {switch}.",
         report.transport, report.link
     )
 }

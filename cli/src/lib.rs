@@ -5,12 +5,20 @@ mod bench;
 mod list;
 mod output;
 mod sim;
+mod tofino;
 
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use anyhow::Context;
+use chelate::config::Config;
 use chelate::{Protocol, Registry};
+use chelate_switch_p4::Cabling;
 use clap::{Parser, Subcommand};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// Runs, compares and simulates replication protocols on one kernel-bypass data path.
 #[derive(Parser)]
@@ -31,6 +39,8 @@ enum Command {
     Bench(Box<bench::Arguments>),
     /// Check protocols in the deterministic simulator
     Sim(sim::Arguments),
+    /// Set up a Tofino for a cluster, and be its controller
+    Tofino(tofino::Arguments),
     /// Be one process of a benchmark run
     #[command(hide = true)]
     Worker,
@@ -43,6 +53,7 @@ pub fn run(registry: &Registry) -> ExitCode {
         Command::List => list::run(registry, json),
         Command::Bench(arguments) => bench::run(&arguments, registry, json),
         Command::Sim(arguments) => sim::run(&arguments, registry, json),
+        Command::Tofino(arguments) => tofino::run(&arguments, registry, json),
         Command::Worker => {
             chelate_bench::serve(registry);
             Ok(())
@@ -76,4 +87,19 @@ fn select(names: &[String], registry: &Registry) -> anyhow::Result<Vec<Protocol>
         }
     }
     Ok(protocols)
+}
+
+/// The cluster that a config describes, if the Tofino program can serve it.
+fn cabling(path: &Path, registry: &Registry) -> anyhow::Result<Cabling> {
+    let read = || anyhow::Ok(Cabling::new(Config::read(path)?, registry)?);
+    read().with_context(|| path.display().to_string())
+}
+
+/// A flag that Ctrl-C and `kill` set, in place of ending the process.
+fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
 }

@@ -5,6 +5,8 @@ mod capture;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod mistakes;
+#[cfg(feature = "tofino")]
+mod tofino;
 
 use std::process::{Command, Output};
 use std::sync::{Mutex, MutexGuard};
@@ -12,6 +14,8 @@ use std::sync::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 const CHELATE: &str = env!("CARGO_BIN_EXE_chelate");
+const PORT_PER_NODE: &str = include_str!("../../../switch-p4/examples/port-per-node.toml");
+const TWO_MACHINES: &str = include_str!("../../../switch-p4/examples/two-machines.toml");
 const PROTOCOLS: [&str; 7] =
     ["unreplicated", "switchbft", "nopaxos", "paxos", "pbft", "poe", "zyzzyva"];
 

@@ -1,8 +1,11 @@
 //! A user's mistake gets an error that names the flag and the cure, and no results.
 
+use std::fs;
 use std::net::UdpSocket;
 
-use crate::{command, finish, text};
+use chelate_switch_p4::REPLICAS;
+
+use crate::{PORT_PER_NODE, TWO_MACHINES, command, finish, text};
 
 #[track_caller]
 pub fn assert_refused(arguments: &str, words: &[&str]) {
@@ -47,6 +50,8 @@ fn impossible_settings_are_refused() {
         ),
         ("bench --out /dev/null/runs", &["--out", "/dev/null/runs"]),
         ("bench --pcap /dev/null/frames", &["--pcap", "/dev/null/frames"]),
+        ("bench --cluster /dev/null/cluster.toml", &["/dev/null/cluster.toml", "cannot read"]),
+        ("bench --cluster cluster.toml --protocol paxos", &["--cluster", "--protocol"]),
         ("sim --protocol raft", &["--protocol", "switchbft"]),
         ("sim --seeds 9..3", &["--seeds", "A below B"]),
     ];
@@ -72,4 +77,30 @@ fn a_build_without_dpdk_says_how_to_get_it() {
         "bench --transport dpdk",
         &["--transport dpdk", "libdpdk-dev", "--features dpdk"],
     );
+}
+
+#[cfg(not(feature = "tofino"))]
+#[test]
+fn a_build_without_the_controller_says_how_to_get_it() {
+    assert_refused("tofino cluster.toml", &["--features tofino"]);
+}
+
+#[test]
+fn a_cluster_that_cannot_run_is_refused() {
+    let too_many: String = (2..=REPLICAS).map(|id| format!("\"replica-{id}\",")).collect();
+    let mistakes: [(_, _, &str, &[&str]); 6] = [
+        (TWO_MACHINES, "\"replica-2\"", &too_many, &["replicas", "do not fit the chip"]),
+        (TWO_MACHINES, "[tofino]", "[limits]\nwindow_slots = 32768\n[tofino]", &["at most 16384"]),
+        (TWO_MACHINES, "shared_ports = true", "", &["cluster.toml", "replica-0 and replica-1"]),
+        (PORT_PER_NODE, "switchbft", "pbft", &["replicas", "use 4 or more"]),
+        (PORT_PER_NODE, "switchbft", "raft", &["protocol", "\"raft\""]),
+        (PORT_PER_NODE, "", "", &["start a worker", "/dev/null/ssh"]),
+    ];
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("cluster.toml");
+    for (example, old, new, words) in mistakes {
+        // No mistake that gets through may reach another machine.
+        fs::write(&path, example.replace(old, new).replace("\"ssh", "\"/dev/null/ssh")).unwrap();
+        assert_refused(&format!("bench --cluster {}", path.display()), words);
+    }
 }
