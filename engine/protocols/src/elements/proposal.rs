@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chelate_core::wire::{Bundle, Entry, Frame, Header, Kind, entries};
+use chelate_core::wire::{Bundle, BundleHead, Entry, Frame, Header, Kind, entries, take};
 use chelate_core::{
     Backoff, CLIENT_TAG_BYTES, ClientId, Count, Digest, Faults, Group, NodeId, Reject, ReplicaId,
     Seal, Sink, Slot, Time, View,
@@ -18,11 +18,16 @@ pub struct Proposal {
     me: ReplicaId,
     view: View,
     intake: Intake<Arrival>,
+    /// Of each client, in a leader's log.
+    latest: Vec<Latest>,
     repair: Repair,
     proposed: Slot,
     announced: Slot,
     heartbeat: Backoff,
 }
+
+/// A bundle's session, number and acknowledgement, and its slot.
+type Latest = ([u64; 3], Slot);
 
 #[derive(Clone, Copy)]
 struct Arrival {
@@ -41,6 +46,7 @@ impl Proposal {
             me,
             view: View(0),
             intake: Intake::new(group),
+            latest: vec![Latest::default(); group.clients],
             repair: Repair::new(&group.limits),
             proposed: Slot(0),
             announced: Slot(0),
@@ -101,7 +107,7 @@ impl Proposal {
                 .first_chunk()
                 .expect("it was parsed");
             if sink.keys().check_client_tag(arrival.client.into(), &digest, tag) {
-                store(*arrival, bytes, digest, ledger, sink);
+                store(*arrival, bytes, digest, &mut self.latest, ledger, sink);
             } else {
                 sink.reject(Reject::WrongDigest);
             }
@@ -179,7 +185,14 @@ impl Proposal {
         sink: &mut Sink<'_>,
     ) {
         if self.group.seal == Seal::None {
-            store(arrival, bundle.covered, identity(bundle.covered), ledger, sink);
+            store(
+                arrival,
+                bundle.covered,
+                identity(bundle.covered),
+                &mut self.latest,
+                ledger,
+                sink,
+            );
         } else {
             self.intake.push(arrival, bundle);
         }
@@ -234,13 +247,24 @@ fn store(
     arrival: Arrival,
     bundle: &[u8],
     digest: Digest,
+    latest: &mut [Latest],
     ledger: &mut Ledger,
     sink: &mut Sink<'_>,
 ) {
     let entry = Entry { time: arrival.time, ends_batch: arrival.ends_batch, bundle };
-    match arrival.slot {
-        Some(slot) => ledger.store(slot, entry, digest, sink),
-        None if ledger.append(entry, digest) => {}
-        None => refuse(arrival.client, bundle, sink),
+    if let Some(slot) = arrival.slot {
+        return ledger.store(slot, entry, digest, sink);
+    }
+    let (head, _) = take::<BundleHead>(bundle).expect("it was parsed");
+    let name = [head.session, head.number, head.acknowledged].map(u64::from);
+    let (known, slot) = &mut latest[arrival.client.index()];
+    // A client repeats its newest bundle when the group is slow. Another round would slow it more.
+    if *known == name && *slot > ledger.decided() {
+        return;
+    }
+    if ledger.append(entry, digest) {
+        (*known, *slot) = (name, ledger.log().held());
+    } else {
+        refuse(arrival.client, bundle, sink);
     }
 }

@@ -130,3 +130,14 @@ fn poe_repeats_a_vote_that_the_primary_lacks_though_the_voter_has_seen_a_quorum(
     assert_eq!(script.settled(R0), Some((2, 2)));
     Ok(())
 }
+
+#[test]
+fn a_bundle_that_is_repeated_while_it_waits_for_votes_takes_one_slot() -> Outcome {
+    let mut script = Script::new(chelate_protocols::pbft::PROTOCOL);
+    script.lose(|packet| packet.header.kind == Kind::COMMIT);
+    script.write(WHILE)?;
+    assert!(script.sent(Kind::REQUEST).len() > 2);
+    script.heal()?;
+    assert_eq!(script.settled(R1), Some((1, 1)));
+    Ok(())
+}
