@@ -129,7 +129,11 @@ pub(crate) fn dpdk_plan(assignment: &Assignment, blueprint: &Blueprint) -> Plan 
     let switch_nic = |node: NodeId| spec.switch_nic.as_ref().filter(|_| node == NodeId::SWITCH);
     let ip = |node| NIC_ADDRESSES[usize::from(switch_nic(node).is_some())];
     let fabric = match switch_nic(loops[0][0]).or(spec.nic.as_ref()) {
-        None => Fabric::Memif { dir: scratch.clone(), processes: placement.nodes_by_process() },
+        None => Fabric::Memif {
+            dir: scratch.clone(),
+            processes: placement.nodes_by_process(),
+            turn_frames: blueprint.group().turn_frames(),
+        },
         Some(device) => {
             let ports = ports_from(spec.port.unwrap_or(FIRST_NIC_PORT), blueprint);
             let addresses =

@@ -3,15 +3,13 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use crate::group::BYTES_PER_REQUEST;
 use crate::sink::{Journal, Outlet};
 use crate::wire::Frame;
 use crate::{
     Counters, Disk, Fingerprint, Group, Keys, Node, NodeId, Observer, Reject, Route, Sink, Time,
     Wire,
 };
-
-/// A frame uses up a batch at least this fast, so that a turn of large messages stays in the cache.
-const BYTES_PER_REQUEST: usize = 256;
 
 /// A node, behind the checks that every frame must pass.
 pub struct Endpoint {

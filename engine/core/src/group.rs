@@ -18,6 +18,8 @@ pub const MTU_RANGE: RangeInclusive<usize> = 1500..=9000;
 /// The most requests in a batch or a bundle.
 pub const MAX_BATCH: usize = 65_535;
 
+/// A frame uses up a batch at least this fast, so that a turn of large messages stays in the cache.
+pub(crate) const BYTES_PER_REQUEST: usize = 256;
 const IP_AND_UDP_BYTES: usize = 28;
 
 /// One replicated log and the nodes that serve it.
@@ -145,6 +147,11 @@ impl Group {
     #[inline]
     pub fn leader(&self, view: View) -> ReplicaId {
         ReplicaId((view.0 % self.quorums.n as u32) as u8)
+    }
+
+    /// About how many frames make a turn when bundles are full.
+    pub fn turn_frames(&self) -> usize {
+        self.batch.div_ceil(self.bundle.min(self.mtu / BYTES_PER_REQUEST))
     }
 
     /// The largest frame, which is a UDP payload.

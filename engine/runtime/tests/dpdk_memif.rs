@@ -22,7 +22,8 @@ const CLIENT: NodeId = NodeId(256);
 
 fn plan(dir: &Path, mtu: usize, loops: &[&[NodeId]], processes: &[&[NodeId]]) -> Plan {
     let owned = |lists: &[&[NodeId]]| lists.iter().map(|nodes| nodes.to_vec()).collect();
-    let fabric = Fabric::Memif { dir: dir.to_owned(), processes: owned(processes) };
+    let fabric =
+        Fabric::Memif { turn_frames: 256, dir: dir.to_owned(), processes: owned(processes) };
     Plan { mtu, loops: owned(loops), fabric }
 }
 

@@ -13,7 +13,11 @@ fn ids(nodes: &[u16]) -> Vec<NodeId> {
 
 fn memif(dir: &str, here: &[u16], processes: &[&[u16]]) -> Plan {
     let processes = processes.iter().map(|nodes| ids(nodes)).collect();
-    Plan { mtu: 1500, loops: vec![ids(here)], fabric: Fabric::Memif { dir: dir.into(), processes } }
+    Plan {
+        mtu: 1500,
+        loops: vec![ids(here)],
+        fabric: Fabric::Memif { turn_frames: 256, dir: dir.into(), processes },
+    }
 }
 
 fn nic(name: &str, here: &[u16], addresses: &[(u16, &str)]) -> Plan {

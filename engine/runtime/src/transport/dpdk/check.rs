@@ -34,7 +34,7 @@ impl Plan {
         let here = distinct(self.loops.iter().flatten().copied(), "loops")?;
         require!(!here.is_empty(), "the plan has no node: put at least one on a loop");
         match &self.fabric {
-            Fabric::Memif { dir, processes } => {
+            Fabric::Memif { dir, processes, .. } => {
                 check_dir(dir)?;
                 check_processes(&here, processes)
             }

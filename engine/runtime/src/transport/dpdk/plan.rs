@@ -26,6 +26,8 @@ pub enum Fabric {
         dir: PathBuf,
         /// The nodes of every process, in the same order in each.
         processes: Vec<Vec<NodeId>>,
+        /// The most frames that a node usually takes in a turn, which sizes the rings.
+        turn_frames: usize,
     },
     /// One Ethernet port, which all nodes of this process share.
     Nic {

@@ -21,7 +21,9 @@ const BURSTS_PER_CALL: usize = 256;
 /// Carries out a plan that has passed its check.
 pub fn start(plan: &Plan) -> Result<Vec<OpenPorts>, DpdkError> {
     match &plan.fabric {
-        Fabric::Memif { dir, processes } => memif::start(plan, dir, processes),
+        Fabric::Memif { dir, processes, turn_frames } => {
+            memif::start(plan, dir, processes, *turn_frames)
+        }
         Fabric::Nic { device, ip, addresses, cabled_to_switch } => {
             nic::start(plan, &device.canonical()?, *ip, addresses, *cabled_to_switch)
         }

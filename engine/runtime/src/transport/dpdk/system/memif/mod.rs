@@ -56,10 +56,11 @@ pub fn start(
     plan: &Plan,
     dir: &Path,
     processes: &[Vec<NodeId>],
+    turn_frames: usize,
 ) -> Result<Vec<OpenPorts>, DpdkError> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(|e| unusable(dir, e))?;
     let links = processes.iter().flatten().count() - 1;
-    let setup = Setup::new(plan, dir, links)?;
+    let setup = Setup::new(plan, dir, links, turn_frames)?;
 
     let mut ends = Vec::new();
     for nodes in processes {
@@ -96,7 +97,12 @@ pub fn start(
 }
 
 impl<'a> Setup<'a> {
-    fn new(plan: &'a Plan, dir: &'a Path, links: usize) -> Result<Self, DpdkError> {
+    fn new(
+        plan: &'a Plan,
+        dir: &'a Path,
+        links: usize,
+        turn_frames: usize,
+    ) -> Result<Self, DpdkError> {
         let room = slot_bytes(plan.mtu).into();
         // Each end of a link holds at most a burst in each direction.
         let queues = |&node| if node == NodeId::SWITCH { links } else { 1 };
@@ -106,7 +112,7 @@ impl<'a> Setup<'a> {
         let eal = Eal::start(Memory::Plain { pool_bytes }).map_err(|error| refused(error, CURE))?;
         let pools = buffers.map(|buffers| Pool::new(eal, buffers, room, None));
         let pools = pools.collect::<Result<_, _>>().map_err(|error| refused(error, CURE))?;
-        Ok(Self { plan, dir, eal, pools, log2_slots: log2_slots(links) })
+        Ok(Self { plan, dir, eal, pools, log2_slots: log2_slots(links, turn_frames) })
     }
 
     fn loop_of(&self, node: NodeId) -> Option<usize> {
@@ -191,14 +197,12 @@ fn slot_bytes(mtu: usize) -> u16 {
     (((mtu + ETHERNET_BYTES).div_ceil(64) | 1) * 64) as u16
 }
 
-/// A ring that holds a whole batch lets a replica that is behind take more in a turn than the
-/// others, and so catch up. Larger ones carry no more, and with many links memory counts.
-fn log2_slots(links: usize) -> u8 {
-    match links {
-        ..=8 => 9,
-        9..=32 => 8,
-        _ => 7,
-    }
+/// A ring that holds a whole turn lets a replica that is behind take more than the others, and so
+/// catch up. A larger one carries no more, and its slots fall out of the caches before they are
+/// used again. With many links memory counts too.
+fn log2_slots(links: usize, turn_frames: usize) -> u8 {
+    let most = if links <= 16 { 512 } else { 128 };
+    turn_frames.clamp(BURST, most).next_power_of_two().ilog2() as u8
 }
 
 fn unusable(dir: &Path, error: io::Error) -> DpdkError {
