@@ -49,7 +49,8 @@ struct Setup<'a> {
     eal: Eal,
     /// One for each loop.
     pools: Vec<Pool>,
-    log2_slots: u8,
+    links: usize,
+    turn_frames: usize,
 }
 
 pub fn start(
@@ -112,11 +113,21 @@ impl<'a> Setup<'a> {
         let eal = Eal::start(Memory::Plain { pool_bytes }).map_err(|error| refused(error, CURE))?;
         let pools = buffers.map(|buffers| Pool::new(eal, buffers, room, None));
         let pools = pools.collect::<Result<_, _>>().map_err(|error| refused(error, CURE))?;
-        Ok(Self { plan, dir, eal, pools, log2_slots: log2_slots(links, turn_frames) })
+        Ok(Self { plan, dir, eal, pools, links, turn_frames })
     }
 
     fn loop_of(&self, node: NodeId) -> Option<usize> {
         self.plan.loops.iter().position(|nodes| nodes.contains(&node))
+    }
+
+    /// A ring that holds a whole turn lets a replica that is behind take more than the others, and so
+    /// catch up. Within a process a larger one only falls out of the cache. Between processes it
+    /// pays to let the reader's cache forget a slot before it is written again.
+    fn log2_slots(&self, node: NodeId) -> u8 {
+        let is_inside = self.loop_of(node).and(self.loop_of(NodeId::SWITCH)).is_some();
+        let least = if is_inside { BURST } else { 256 };
+        let most = if self.links <= 16 { 512 } else { 128 };
+        self.turn_frames.max(least).min(most).next_power_of_two().ilog2() as u8
     }
 
     /// Makes this process's end of the device that links `nodes`. A server is left listening.
@@ -139,7 +150,7 @@ impl<'a> Setup<'a> {
             // Ends that disagree on the size of a packet must not connect.
             id: self.plan.mtu as u32,
             slot_bytes: slot_bytes(self.plan.mtu),
-            log2_slots: self.log2_slots,
+            log2_slots: self.log2_slots(nodes[0]),
         };
         let pool = |&node| self.pools[self.loop_of(ends_of(role, node).0).expect("it is here")];
         let mut port = Port::attach(self.eal, &driver).map_err(|error| refused(error, CURE))?;
@@ -195,14 +206,6 @@ fn ends_of(role: MemifRole, node: NodeId) -> (NodeId, NodeId) {
 /// An odd number of cache lines spreads the slots' first lines over all the cache's sets.
 fn slot_bytes(mtu: usize) -> u16 {
     (((mtu + ETHERNET_BYTES).div_ceil(64) | 1) * 64) as u16
-}
-
-/// A ring that holds a whole turn lets a replica that is behind take more than the others, and so
-/// catch up. A larger one carries no more, and its slots fall out of the caches before they are
-/// used again. With many links memory counts too.
-fn log2_slots(links: usize, turn_frames: usize) -> u8 {
-    let most = if links <= 16 { 512 } else { 128 };
-    turn_frames.clamp(BURST, most).next_power_of_two().ilog2() as u8
 }
 
 fn unusable(dir: &Path, error: io::Error) -> DpdkError {
