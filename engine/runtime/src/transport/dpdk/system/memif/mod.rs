@@ -49,17 +49,19 @@ struct Setup<'a> {
     eal: Eal,
     /// One for each loop.
     pools: Vec<Pool>,
-    log2_slots: u8,
+    links: usize,
+    turn_frames: usize,
 }
 
 pub fn start(
     plan: &Plan,
     dir: &Path,
     processes: &[Vec<NodeId>],
+    turn_frames: usize,
 ) -> Result<Vec<OpenPorts>, DpdkError> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(|e| unusable(dir, e))?;
     let links = processes.iter().flatten().count() - 1;
-    let setup = Setup::new(plan, dir, links)?;
+    let setup = Setup::new(plan, dir, links, turn_frames)?;
 
     let mut ends = Vec::new();
     for nodes in processes {
@@ -96,7 +98,12 @@ pub fn start(
 }
 
 impl<'a> Setup<'a> {
-    fn new(plan: &'a Plan, dir: &'a Path, links: usize) -> Result<Self, DpdkError> {
+    fn new(
+        plan: &'a Plan,
+        dir: &'a Path,
+        links: usize,
+        turn_frames: usize,
+    ) -> Result<Self, DpdkError> {
         let room = slot_bytes(plan.mtu).into();
         // Each end of a link holds at most a burst in each direction.
         let queues = |&node| if node == NodeId::SWITCH { links } else { 1 };
@@ -106,11 +113,21 @@ impl<'a> Setup<'a> {
         let eal = Eal::start(Memory::Plain { pool_bytes }).map_err(|error| refused(error, CURE))?;
         let pools = buffers.map(|buffers| Pool::new(eal, buffers, room, None));
         let pools = pools.collect::<Result<_, _>>().map_err(|error| refused(error, CURE))?;
-        Ok(Self { plan, dir, eal, pools, log2_slots: log2_slots(links) })
+        Ok(Self { plan, dir, eal, pools, links, turn_frames })
     }
 
     fn loop_of(&self, node: NodeId) -> Option<usize> {
         self.plan.loops.iter().position(|nodes| nodes.contains(&node))
+    }
+
+    /// A ring that holds a whole turn lets a replica that is behind take more than the others, and so
+    /// catch up. Within a process a larger one only falls out of the cache. Between processes it
+    /// pays to let the reader's cache forget a slot before it is written again.
+    fn log2_slots(&self, node: NodeId) -> u8 {
+        let is_inside = self.loop_of(node).and(self.loop_of(NodeId::SWITCH)).is_some();
+        let least = if is_inside { BURST } else { 256 };
+        let most = if self.links <= 16 { 512 } else { 128 };
+        self.turn_frames.max(least).min(most).next_power_of_two().ilog2() as u8
     }
 
     /// Makes this process's end of the device that links `nodes`. A server is left listening.
@@ -133,7 +150,7 @@ impl<'a> Setup<'a> {
             // Ends that disagree on the size of a packet must not connect.
             id: self.plan.mtu as u32,
             slot_bytes: slot_bytes(self.plan.mtu),
-            log2_slots: self.log2_slots,
+            log2_slots: self.log2_slots(nodes[0]),
         };
         let pool = |&node| self.pools[self.loop_of(ends_of(role, node).0).expect("it is here")];
         let mut port = Port::attach(self.eal, &driver).map_err(|error| refused(error, CURE))?;
@@ -189,16 +206,6 @@ fn ends_of(role: MemifRole, node: NodeId) -> (NodeId, NodeId) {
 /// An odd number of cache lines spreads the slots' first lines over all the cache's sets.
 fn slot_bytes(mtu: usize) -> u16 {
     (((mtu + ETHERNET_BYTES).div_ceil(64) | 1) * 64) as u16
-}
-
-/// A ring that holds a whole batch lets a replica that is behind take more in a turn than the
-/// others, and so catch up. Larger ones carry no more, and with many links memory counts.
-fn log2_slots(links: usize) -> u8 {
-    match links {
-        ..=8 => 9,
-        9..=32 => 8,
-        _ => 7,
-    }
 }
 
 fn unusable(dir: &Path, error: io::Error) -> DpdkError {
