@@ -46,8 +46,8 @@ mod built {
         }
 
         eprintln!("setting up the switch at {}", config.tofino.grpc);
-        let epochs = arguments.config.with_added_extension("epochs");
-        let controller = switch.start(&epochs, arguments.reset)?;
+
+        let controller = switch.start(&arguments.config, arguments.reset)?;
         if config.is_weakened() {
             eprintln!("warning: some nodes share a port, and can speak for each other");
         }

@@ -57,8 +57,8 @@ pub enum ControlError {
          runs would see slots given out twice; stop all nodes, then raise `epoch` or add --reset"
     )]
     StateLost(u32),
-    /// The record of started epochs cannot be kept.
-    #[error("cannot keep the started epochs in {0}: {1}; put the config where you can write")]
+    /// A record of the controller's cannot be kept.
+    #[error("cannot keep the controller's record in {0}: {1}; put the config where you can write")]
     Record(PathBuf, io::Error),
     /// The user stopped it before it had finished.
     #[error("interrupted")]

@@ -5,8 +5,8 @@ mod cable;
 mod check;
 mod clock;
 mod driver;
-mod epochs;
 mod error;
+mod records;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use chelate::config::FrontPort;
 use chelate::now;
-use chelate_core::wire::{Frame, Header, Kind};
+use chelate_core::wire::{Flags, Frame, Header, Kind};
 use chelate_core::{Counters, Digest, Endpoint, NodeId, Slot};
 use chelate_protocols::ledger::Link;
 use serde::Serialize;
@@ -25,6 +25,7 @@ pub use self::check::{Difference, Round};
 use self::clock::Clock;
 use self::driver::{Data, Driver, Key, keyed};
 pub use self::error::ControlError;
+use self::records::Records;
 use crate::conformance::{Outbox, frame};
 use crate::{Cabling, Match, Mode, Port, STEPS, Tenant, Write};
 
@@ -55,6 +56,7 @@ pub struct Switch<'a> {
 pub struct Controller<'a> {
     switch: Switch<'a>,
     clock: Clock,
+    records: Records,
     /// The checkpoint that the window starts after.
     base: Slot,
     resumed: bool,
@@ -91,14 +93,16 @@ impl<'a> Switch<'a> {
 
     /// Takes the group over if the switch holds it, and otherwise starts it afresh.
     ///
-    /// Without `reset`, it wipes no group, and starts no epoch that the file `epochs` says was
-    /// started before. `reset` is the operator's word that no node of either is running.
-    pub fn start(mut self, epochs: &Path, reset: bool) -> Result<Controller<'a>, ControlError> {
+    /// Without `reset`, it wipes no group, and starts no epoch that the records beside the file
+    /// `config` say was started before.
+    /// `reset` is the operator's word that no node of either is running.
+    pub fn start(mut self, config: &Path, reset: bool) -> Result<Controller<'a>, ControlError> {
+        let records = Records::beside(config);
         let group = self.tenant.group().clone();
         // A forwarder has no state to lose.
         let has_state = self.cabling.mode() != Mode::Forwarder;
         let checkpoint = if reset || !self.is_occupied() {
-            if has_state && !reset && epochs::was_started(epochs, &group)? {
+            if has_state && !reset && records.was_started(&group)? {
                 return Err(ControlError::StateLost(group.epoch.0));
             }
             self.driver.clear()?;
@@ -112,7 +116,10 @@ impl<'a> Switch<'a> {
         let clock = self.set_clock()?;
         self.driver.write(&[self.tenant.set_loss(self.cabling.config().tofino.loss)])?;
         if has_state {
-            epochs::record(epochs, &group)?;
+            records.start(&group)?;
+        }
+        if has_state && checkpoint.is_none() {
+            records.keep_snapshot(&[])?;
         }
         if let Some(checkpoint) = checkpoint {
             // The last controller may have ended between the two writes.
@@ -123,7 +130,7 @@ impl<'a> Switch<'a> {
             self.driver.write(&self.tenant.set_up(Link::default()))?;
         }
         let base = checkpoint.unwrap_or_default().slot;
-        Ok(Controller { switch: self, clock, base, resumed: checkpoint.is_some() })
+        Ok(Controller { switch: self, clock, records, base, resumed: checkpoint.is_some() })
     }
 
     /// Whether the chip lets in any group's frames but the clock's.
@@ -194,6 +201,9 @@ impl Controller<'_> {
     /// Controls the group until it is told to stop, and leaves it in the switch.
     pub fn run(mut self) -> Result<Counts, ControlError> {
         let mut node = self.switch.cabling.blueprint().controller(Duration::ZERO);
+        if let Some(node) = &mut node {
+            self.remind(node)?;
+        }
         let mut clock_due = Instant::now() + CLOCK_INTERVAL;
         while self.switch.go_on().is_ok() {
             match &mut node {
@@ -217,6 +227,26 @@ impl Controller<'_> {
         })
     }
 
+    /// Tells the node of the snapshot that was stable before a restart, as the replicas once did.
+    /// Those that have trimmed their logs behind it may be too few to attest it again.
+    fn remind(&self, node: &mut Endpoint) -> Result<(), ControlError> {
+        let Ok(stable) =
+            Frame::parse(&self.records.snapshot()?, node.group()).map(|frame| frame.header)
+        else {
+            return Ok(());
+        };
+        for replica in node.group().replicas() {
+            let claim = Header {
+                kind: Kind::ATTEST,
+                from: replica.into(),
+                to: NodeId::CONTROLLER,
+                ..stable
+            };
+            tell(node, &claim);
+        }
+        Ok(())
+    }
+
     /// Takes all frames that wait before the node decides, so that a slow write is followed by one
     /// advance to the latest checkpoint.
     fn turn(&mut self, node: &mut Endpoint) -> Result<(), ControlError> {
@@ -228,19 +258,24 @@ impl Controller<'_> {
             wait = Duration::ZERO;
         }
         node.turn(now(), &mut outbox);
+        // Replicas stop attesting what they hear is stable, so it must last before they hear it.
+        let mut frames = Vec::new();
         for (_, bytes) in outbox.0 {
             match Frame::parse(&bytes, node.group()).map(|frame| frame.header) {
                 Ok(Header { kind: Kind::ADVANCE, slot, digest, .. }) => {
                     self.advance(Link { slot, digest })?;
                     let echo = Header::new(Kind::ADVANCE, self.base);
-                    let echo = Header { from: NodeId::SWITCH, to: NodeId::CONTROLLER, ..echo };
-                    let echo = frame(node.group(), &echo, &[]);
-                    // The node only notes an echo, and sends nothing until its next turn.
-                    node.receive(Some(NodeId::SWITCH), &echo, now(), &mut Outbox::default());
+                    tell(node, &Header { from: NodeId::SWITCH, to: NodeId::CONTROLLER, ..echo });
+                    continue;
                 }
-                _ => self.switch.cable.send(&bytes),
+                Ok(Header { to: NodeId::REPLICAS, flags: Flags::SNAPSHOT, .. }) => {
+                    self.records.keep_snapshot(&bytes)?
+                }
+                _ => {}
             }
+            frames.push(bytes);
         }
+        frames.iter().for_each(|bytes| self.switch.cable.send(bytes));
         Ok(())
     }
 
@@ -255,6 +290,12 @@ impl Controller<'_> {
         }
         Ok(())
     }
+}
+
+/// The node only notes what it is told here, and sends nothing until its next turn.
+fn tell(node: &mut Endpoint, header: &Header) {
+    let bytes = frame(node.group(), header, &[]);
+    node.receive(Some(NodeId::SWITCH), &bytes, now(), &mut Outbox::default());
 }
 
 fn is_of(key: &Key, group: u16) -> bool {

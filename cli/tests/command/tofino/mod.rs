@@ -8,7 +8,7 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use chelate::config::Config;
-use chelate::wire::{Frame, Header, Kind};
+use chelate::wire::{Flags, Frame, Header, Kind};
 use chelate::{Digest, NodeId, Registry, Slot, now};
 use chelate_switch_p4::conformance::{frame, udp};
 use chelate_switch_p4::stand_in::StandIn;
@@ -148,6 +148,42 @@ fn a_new_controller_takes_the_group_over_with_its_state_and_its_clock() {
         nodes.fill(10..=16);
         let table = second.stop();
         assert!(table.lines().any(|row| row.split_whitespace().eq(["order", "16"])), "{table}");
+    });
+}
+
+#[test]
+fn a_stable_snapshot_outlives_the_controller_but_not_a_reset() {
+    in_namespace(|| {
+        let lab = Lab::new(&Source::shipped(), &small_window());
+        let epochs = lab.config().with_added_extension("epochs");
+        std::fs::write(&epochs, "cluster 7 epoch 0").unwrap();
+        let (first, nodes) = (lab.control(""), Nodes::new(&lab));
+        assert_eq!(
+            std::fs::read_to_string(epochs).unwrap(),
+            "cluster 7 epoch 0\ncluster 1 epoch 0\n"
+        );
+        nodes.fill(1..=8);
+        let claim = Header {
+            flags: Flags::SNAPSHOT,
+            mark: Slot(99),
+            digest: HISTORY,
+            ..Header::new(Kind::ATTEST, Slot(4))
+        };
+        (0..2).for_each(|replica| nodes.send(NodeId(replica), NodeId::CONTROLLER, claim));
+        let stable = nodes.hear_multicast();
+        assert_eq!(
+            (stable.kind, stable.flags, stable.mark),
+            (Kind::STABLE, Flags::SNAPSHOT, Slot(99))
+        );
+        drop(first);
+
+        let second = lab.control("");
+        assert_eq!(nodes.hear_multicast(), stable);
+        drop(second);
+
+        let _third = lab.control("--reset");
+        nodes.fill(1..=8);
+        nodes.make_stable(4);
     });
 }
 

@@ -99,8 +99,8 @@ impl Log {
     #[inline(always)]
     pub(super) fn put(&mut self, slot: Slot, entry: Entry<'_>, digest: Digest) {
         let index = self.index(slot).expect("the slot is not trimmed");
-        if index >= self.places.len() {
-            self.places.resize(index + 1, None);
+        if index > self.places.len() {
+            self.places.resize(index, None);
         }
         let place = Place {
             bundle: self.bundles.push(slot, entry.bundle),
@@ -108,9 +108,16 @@ impl Log {
             digest,
             ends_batch: entry.ends_batch,
         };
-        let replaced = self.places[index].replace(place);
-        self.bytes = self.bytes + place.cost() - replaced.map_or(0, |old| old.cost());
-        self.advance();
+        self.bytes += place.cost();
+        match self.places.get_mut(index) {
+            Some(old) => self.bytes -= old.replace(place).map_or(0, |old| old.cost()),
+            None => self.places.push_back(Some(place)),
+        }
+        // Reading back what was just written would wait for memory that is not in the cache.
+        if slot == self.held + 1 {
+            self.held = slot;
+            self.advance();
+        }
     }
 
     pub(super) fn end_batch(&mut self, slot: Slot) {

@@ -124,6 +124,10 @@ impl Replica {
     /// Rule 5, for a peer.
     fn on_query(&mut self, frame: &Frame<'_>, sink: &mut Sink<'_>) -> Result<(), Reject> {
         let (peer, Header { slot: first, mark: last, .. }) = (frame.replica()?, frame.header);
+        // The window can still cover slots that lie behind a stable snapshot.
+        if first <= self.ledger.log().base() {
+            sink.send(peer, Header { kind: Kind::GONE, ..frame.header }, &[]);
+        }
         // What the peer lost may have come in this very turn.
         self.check_arrivals(sink);
         for slot in (first - 1).through(last).take(REPAIR_REACH as usize) {

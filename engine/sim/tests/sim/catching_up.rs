@@ -2,7 +2,7 @@
 
 use chelate_core::wire::{Flags, Header, Kind};
 use chelate_core::{Count, Digest, Faults, NodeId, Reject};
-use chelate_protocols::{Protocol, paxos};
+use chelate_protocols::{Protocol, paxos, switchbft};
 use chelate_sim::{Fate, Setup};
 
 use crate::script::*;
@@ -78,5 +78,26 @@ fn an_attested_snapshot_that_cannot_be_restored_changes_nothing() -> Outcome {
         script.writes(4)?;
         script.heal()?;
     }
+    Ok(())
+}
+
+/// The liar attests snapshots and no history, so the others trim what the window still covers.
+#[test]
+fn a_slot_that_is_trimmed_inside_the_window_leads_to_a_snapshot() -> Outcome {
+    let mut script = Script::with(switchbft::PROTOCOL, |setup| {
+        many_snapshots(setup);
+        setup.settings.limits.window_slots = 512;
+    });
+    script.lose(|packet| {
+        let Header { kind, flags, .. } = packet.header;
+        touches(packet, R1)
+            || packet.source == R2 && kind == Kind::ATTEST && flags != Flags::SNAPSHOT
+    });
+    script.writes(512)?;
+    script.write(10 * WHILE)?;
+    assert!(script.count(R0, Count::Trims) > 0 && script.count(SWITCH, Count::Refusals) > 0);
+    script.kill(R2);
+    script.heal()?;
+    assert_eq!(script.count(R1, Count::StateTransfers), 1);
     Ok(())
 }
