@@ -10,10 +10,10 @@ use chelate::transport::dpdk::DpdkError;
 pub enum BenchError {
     /// A setting cannot work. Its field is named as the flag is.
     #[error("--{0}")]
-    Setting(#[from] SettingsError),
+    Setting(SettingsError),
     /// DPDK is missing, or cannot do what is asked.
     #[error("--transport dpdk: {0}")]
-    Dpdk(#[from] DpdkError),
+    Dpdk(DpdkError),
     /// A worker process could not start its nodes, or died.
     #[error("{0}")]
     Worker(String),
@@ -28,6 +28,19 @@ pub enum BenchError {
     /// The user stopped the run.
     #[error("interrupted")]
     Interrupted,
+}
+
+// Not `#[from]`: that makes the cause a source as well, and it would be printed twice.
+impl From<SettingsError> for BenchError {
+    fn from(cause: SettingsError) -> Self {
+        Self::Setting(cause)
+    }
+}
+
+impl From<DpdkError> for BenchError {
+    fn from(cause: DpdkError) -> Self {
+        Self::Dpdk(cause)
+    }
 }
 
 /// Says what was being done when an I/O error arose.

@@ -16,6 +16,9 @@ pub fn assert_refused(arguments: &str, words: &[&str]) {
         words.iter().all(|word| error.contains(word)) && !error.contains("panicked"),
         "{arguments}: {error}"
     );
+    let clauses: Vec<&str> = error.lines().last().unwrap().split(": ").collect();
+    let (last, earlier) = clauses.split_last().unwrap();
+    assert!(!earlier.contains(last), "{arguments} says it twice: {error}");
 }
 
 #[test]

@@ -161,6 +161,8 @@ impl Replica {
             }
             (Kind::FETCH, role) => {
                 if let Role::Leader(leader) = role {
+                    // Only the leader can close a hole, and it may not know that the slot exists.
+                    self.repair.hear_of(header.mark);
                     leader.send_gaps(peer.into(), header, sink);
                 }
                 ledger.on_frame(frame, sink)?;

@@ -97,3 +97,17 @@ fn slots_become_final_before_the_followers_can_reach_the_latest_no_op() -> Outco
     assert_eq!(script.settled(R1), Some((1, 1)));
     script.heal()
 }
+
+#[test]
+fn the_leader_settles_slots_that_it_hears_of_only_through_a_followers_hole() -> Outcome {
+    let mut script = Script::new(PROTOCOL);
+    script.lose(|packet| {
+        packet.header.kind == Kind::ORDERED && (packet.header.slot.0, packet.hop) != (2, R2)
+    });
+    script.write(MOMENT)?;
+    script.write(MOMENT)?;
+    script.cluster.disconnect(script.session);
+    script.heal()?;
+    assert_eq!((script.settled(R2), script.count(R0, Count::NoOps)), (Some((2, 0)), 1));
+    Ok(())
+}
