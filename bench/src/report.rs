@@ -113,8 +113,9 @@ impl Window {
         }
     }
 
-    pub fn extend(&mut self, sample: Sample) {
-        self.latencies += sample.histogram();
+    /// Adds a sample, whose latencies the caller has gathered.
+    pub fn extend(&mut self, sample: Sample, latencies: &Histogram<u64>) {
+        self.latencies += latencies;
         self.longest_stall = sample
             .clients
             .iter()

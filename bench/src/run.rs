@@ -129,8 +129,8 @@ impl Run {
             let sample = sample(&mut crew)?;
             let mut histogram = Histogram::new(3).expect("three figures are valid");
             histogram.add(sample.histogram()).expect("it grows to fit");
+            window.extend(sample, &histogram);
             intervals.push((interval, histogram));
-            window.extend(sample);
         }
 
         crew.ask::<_, ()>(|_| Order::StopLoad)?;

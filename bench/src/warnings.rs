@@ -75,8 +75,8 @@ pub(crate) fn warnings(
     warnings
 }
 
-/// The client or the switch, if it is the largest part of a saturated loop and outweighs every
-/// replica, with the part of a core that it took.
+/// The client or the switch, if it outweighs every replica and sits on the busiest loop while that
+/// is saturated, with the part of a core that it took.
 fn limit(report: &Report, work: &[LoopWork]) -> Option<(&'static str, f64)> {
     let busy = report.busy_ns_per_request;
     let (role, nanos, is_role): (_, _, fn(NodeId) -> bool) = if busy.switch > busy.client {
